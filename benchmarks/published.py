@@ -1,0 +1,37 @@
+"""The style energy and the settings of the published codes, for the baselines."""
+
+import copy
+from typing import Any
+
+from torch import Tensor
+
+from tools.inprocess import call, pack
+
+WINDOW = {"start_percent": 0.3, "end_percent": 0.7}
+# FreeDoM and LGD-MC take each step of percent 0.3 to 0.6 three times. MPGD's code leaves that off.
+TIME_TRAVEL = {"freedom": 3, "lgd_mc": 3}
+
+
+def options(method: str, decoder: str = "full") -> Any:
+    return call("FIGD_Options", method=method, decoder=decoder, time_travel=TIME_TRAVEL.get(method, 1))[0]
+
+
+def gram_energy(network: Any, reference: Tensor, window: dict[str, float] = WINDOW) -> Any:
+    """Eq. 9.17 as FreeDoM and MPGD compute it: the whole ViT runs on both pictures, squashed, at every step."""
+    whole = copy.deepcopy(network.part("embedding"))
+    whole.read = lambda model, pixels: pack("networks.towers").patch_tokens(model, pixels, slice(2, 3))[:, 0]
+
+    def gram(image: Tensor) -> Tensor:
+        tokens = pack("energies.view").keeping_gradient_scale(whole, pack("energies.resample").resize(image, (whole.side, whole.side)))
+        return tokens.mT @ tokens
+
+    def bind(canvas: Any) -> Any:
+        image = reference.movedim(-1, 1).to(canvas.device).clone()
+
+        def loss(view: Any) -> Tensor:
+            target = gram(image)
+            return (gram(view.image) - target).flatten(1).norm(dim=1) / target.norm()
+
+        return loss
+
+    return ({"name": "Gram", "bind": bind, "models": (whole,), "start": window["start_percent"], "end": window["end_percent"]},)

@@ -1,0 +1,91 @@
+"""The distance between two dense maps, such as parsing logits, depth or patch features (Eq. 9.15 and 9.18)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .faces import Detector, faces_of, finder
+from .reference import Reference, weighted_mean
+from .resample import crop, shake, squares
+from .term import Canvas, Loss, Term
+from .view import ImageNetwork, View
+
+SHIFT = 0.03
+
+
+def _comparable(maps: Tensor) -> Tensor:
+    """Maps (..., C, h, w) without their arbitrary scale: unit vectors per cell, or a standardised plane such as depth."""
+    if maps.shape[-3] > 1:
+        return F.normalize(maps - maps.mean(-3, keepdim=True), dim=-3)
+    centred = maps - maps.mean((-2, -1), keepdim=True)
+    return centred / (centred.square().mean((-2, -1), keepdim=True) + 1e-12).sqrt()
+
+
+def _read(network: ImageNetwork, view: View, framing: object, boxes: Tensor) -> Tensor:
+    return _comparable(view.through(network, framing, lambda: crop(view.image, boxes, (network.side, network.side))))
+
+
+def _pooled(network: ImageNetwork, pictures: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """The mean map (1, N, C, h, w) of (image, boxes) pairs."""
+    return torch.stack([_read(network, View(image), None, boxes) for image, boxes in pictures]).mean(0)
+
+
+def dense_map(network: ImageNetwork, reference: Reference) -> Term:
+    """`network` gives (N, C, h, w). The picture is compared with the reference, place by place."""
+
+    def bind(canvas: Canvas) -> Loss:
+        layout = squares(canvas.whole)
+        boxes = canvas.boxes(layout)
+        fitted = reference.fit(canvas.size, canvas.device)
+        target = _pooled(network, [(image, boxes) for image, _ in fitted.each()])[0]
+        grid = target.shape[2], target.shape[3]
+        counted = canvas.mask * fitted.keep.amax(0, keepdim=True)
+        cells = canvas.boxes(((0, 0, *grid),) * len(layout))
+
+        def loss(view: View) -> Tensor:
+            # The crops move with every step, and the target with them.
+            moved = shake(boxes, view.jitter, SHIFT)
+            wanted = crop(target, shake(cells, view.jitter, SHIFT)[:, None], grid)[:, 0]
+            error = (_read(network, view, layout, moved) - wanted).square().sum(2, keepdim=True) / 2
+            return weighted_mean(error, crop(counted, moved, grid))
+
+        return loss
+
+    return Term("map", bind, start=0.1, end=0.8, models=(network,), static=True)
+
+
+def face_map(network: ImageNetwork, detector: Detector, reference: Reference) -> Term:
+    """As `dense_map`, between the two faces' boxes, wherever they are."""
+
+    def bind(canvas: Canvas) -> Loss:
+        target = _pooled(network, [(image, face.square()) for image, face in faces_of(detector, reference, canvas.device)])
+        find = finder(detector, canvas.mask, canvas.box)
+
+        def loss(view: View) -> Tensor:
+            face = find(view.image)
+            error = (_read(network, view, find, shake(face.square(), view.jitter, SHIFT / 2)) - target).square().sum(2) / 2
+            return torch.where(face.found, error.flatten(1).mean(1), torch.nan)
+
+        return loss
+
+    return Term("face map", bind, start=0.3, end=0.9, models=(network, detector), static=True, absent="no face found")
+
+
+def map_picture(network: ImageNetwork, detector: Detector | None, reference: Reference, device: torch.device) -> Tensor:
+    """The reference's map, to look at: (1, 3, H, W). Many channels are shown by their three main components."""
+    if detector is None:
+        pictures = reference.within(512**2, device).each()
+        boxes = torch.tensor(squares(pictures[0].box), dtype=torch.float32, device=device)
+        maps, size = _pooled(network, [(image, boxes) for image, _ in pictures]), pictures[0].size
+    else:
+        maps = _pooled(network, [(image, face.square()) for image, face in faces_of(detector, reference, device)])
+        boxes, size = torch.tensor([(0, 0, 256, 256)]), (256, 256)
+    cells = maps[0].movedim(1, -1).cpu()
+    cells = cells - cells.mean((0, 1, 2))
+    flat = cells.flatten(0, 2)
+    cells = cells @ torch.linalg.eigh(flat.T @ flat).eigenvectors[:, torch.tensor([-1, -2, -3]).clamp(min=-flat.shape[1])]
+    tiles = (0.5 + cells / (4 * cells.std() + 1e-8)).clamp(0, 1).movedim(-1, 1)
+    picture = torch.full((1, 3, *size), 0.5)
+    for tile, (top, left, side, _) in zip(tiles, boxes.long().tolist(), strict=True):
+        picture[:, :, top : top + side, left : left + side] = F.interpolate(tile[None], (side, side), mode="bilinear")
+    return picture

@@ -1,0 +1,56 @@
+"""Distances between embeddings: to a text (Eq. 9.14), or to a picture (section 5.1)."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .reference import Reference
+from .resample import crop, shake, squares
+from .term import Canvas, Loss, Term
+from .view import ImageNetwork, View
+
+VIEWS = 4
+T = dict(shift=0.03, zoom=0.3, views=4)
+
+
+def _toward(name: str, network: ImageNetwork, encode_target: Callable[[torch.device], Tensor]) -> Term:
+    """One minus the cosine to a target, over crops that change with every step, so that no fixed pattern can fool it."""
+
+    def bind(canvas: Canvas) -> Loss:
+        target = F.normalize(encode_target(canvas.device), dim=-1)
+        layout = squares(canvas.box)
+        boxes = canvas.boxes(layout * max(1, T["views"] // len(layout)))
+        inside = canvas.mask / canvas.mask.amax().clamp(min=1e-8)
+        framing = "embedding" if bool((inside == 1).all()) else object()
+
+        def loss(view: View) -> Tensor:
+            def crops() -> Tensor:
+                visible = 0.5 + inside * (view.image - 0.5)
+                return crop(visible, shake(boxes, view.jitter, T["shift"], T["zoom"]), (network.side, network.side))
+
+            embeddings = F.normalize(view.through(network, framing, crops), dim=-1)
+            return (embeddings - target).square().sum(-1).mean(1) / 2
+
+        return loss
+
+    return Term(name, bind, start=0.1, end=0.8, models=(network,), static=True)
+
+
+def text_distance(network: ImageNetwork, embedding: Tensor) -> Term:
+    """`embedding` (D,) is the text's, from the tower that was trained with `network`."""
+    return _toward("text", network, embedding.to)
+
+
+def image_distance(network: ImageNetwork, reference: Reference) -> Term:
+    def encode(device: torch.device) -> Tensor:
+        pictures = reference.within(4 * network.side**2, device).each()
+        boxes = torch.tensor(squares(pictures[0].box), dtype=torch.float32, device=device)
+        pooled = []
+        for image, keep in pictures:
+            embeddings = F.normalize(network(crop(image, boxes, (network.side, network.side))[0]).float(), dim=-1)
+            pooled.append(F.normalize(crop(keep, boxes, (8, 8))[0].mean((1, 2, 3)) @ embeddings, dim=-1))
+        return torch.stack(pooled).mean(0)
+
+    return _toward("image", network, encode)

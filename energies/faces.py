@@ -1,0 +1,97 @@
+"""Finding a face and cutting it out, in tensors alone, so that no step waits for the GPU."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from .reference import Reference
+from .resample import Box, crop, tent
+
+LEAST_SCORE = 0.6
+LEAST_REFERENCE_SCORE = 0.8
+# Where identity networks expect the eyes, the nose and the mouth's corners, as (x, y) in a square of 112.
+TEMPLATE = ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041))
+
+
+class Detector(Protocol):
+    side: int
+
+    def __call__(self, image: Tensor) -> Tensor:
+        """Candidates (N, P, 15): a box's two corners and five landmarks, as (x, y) in 0..1, then a score."""
+
+
+class Face(NamedTuple):
+    corners: Tensor  # (B, 2, 2), as (x, y) in pixels
+    landmarks: Tensor  # (B, 5, 2)
+    score: Tensor  # (B,)
+
+    @property
+    def found(self) -> Tensor:
+        return self.score > LEAST_SCORE
+
+    def square(self, margin: float = 1.2) -> Tensor:
+        """A square box around the face, (B, 1, 4)."""
+        side = (self.corners[:, 1] - self.corners[:, 0]).amax(1, keepdim=True).clamp(min=4) * margin
+        return torch.cat([self.corners.mean(1).flip(1) - side / 2, side, side], 1)[:, None]
+
+
+def finder(detector: Detector, mask: Tensor, box: Box) -> Callable[[Tensor], Face]:
+    """Finds the best face whose centre is in `mask`. It also looks from further away: a face may fill the frame."""
+    top, left, height, width = box
+    sides = [max(height, width) * zoom for zoom in (1, 2)]
+    frames = torch.tensor([(top + (height - s) / 2, left + (width - s) / 2, s, s) for s in sides], device=mask.device)
+    inside = (mask[0, 0] > mask.amax() / 2).float()
+
+    def find(image: Tensor) -> Face:
+        with torch.no_grad():
+            views = crop(image.detach().float(), frames, (detector.side, detector.side))
+            found = detector(views.flatten(0, 1).clamp(0, 1)).unflatten(0, views.shape[:2])
+            points = found[..., :14].unflatten(-1, (7, 2)) * frames[:, None, None, 2:] + frames[:, None, None, :2].flip(-1)
+            points, scores = points.flatten(1, 2), found[..., 14].flatten(1)
+            x, y = points[:, :, :2].mean(2).long().unbind(-1)
+            row, column = y.clamp(0, inside.shape[0] - 1), x.clamp(0, inside.shape[1] - 1)
+            scores = scores * inside[row, column] * (row == y) * (column == x)
+            # Among faces that are equally certain, the largest is meant.
+            best = (scores * (1 + 0.1 * (points[:, :, 1, 1] - points[:, :, 0, 1]).clamp(0, sides[0]) / sides[0])).argmax(1)
+            rows = torch.arange(len(image), device=image.device)
+            return Face(points[rows, best, :2], points[rows, best, 2:], scores[rows, best])
+
+    return find
+
+
+def faces_of(detector: Detector, reference: Reference, device: torch.device) -> list[tuple[Tensor, Face]]:
+    """Each reference photo (1, 3, H, W) with its face."""
+    found = []
+    for number, picture in enumerate(reference.within(1024**2, device).each(), 1):
+        face = finder(detector, picture.keep, picture.box)(picture.image)
+        if face.score.item() < LEAST_REFERENCE_SCORE:
+            raise ValueError(f"No face was found in photo {number} of 'image'. Use a photo with an upright, clearly visible face.")
+        found.append((picture.image, face))
+    return found
+
+
+def aligner(side: int, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
+    """Cuts (B, 3, side, side) out of a picture, by the similarity that best takes TEMPLATE to the landmarks."""
+    template = torch.tensor(TEMPLATE, device=device) / 112
+    origin = template.mean(0)
+    template = template - origin
+    axis = (torch.arange(side, device=device) + 0.5) / side
+    u, v = (grid.flatten() for grid in torch.meshgrid(axis - origin[0], axis - origin[1], indexing="xy"))
+    patch_side = side * 5 // 4
+
+    def align(image: Tensor, landmarks: Tensor) -> Tensor:
+        centre = landmarks.mean(1, keepdim=True)
+        x, y = (landmarks - centre).unbind(-1)
+        a = (template[:, 0] * x + template[:, 1] * y).sum(1, keepdim=True) / template.square().sum()
+        b = (template[:, 0] * y - template[:, 1] * x).sum(1, keepdim=True) / template.square().sum()
+        # An upright, antialiased patch first; then the rotation, at about its own scale.
+        reach = (1.3 * (a.abs() + b.abs())).clamp(min=1)
+        box = torch.cat([centre[:, 0].flip(1) - reach / 2, reach, reach], 1)[:, None]
+        patch = crop(image, box, (patch_side, patch_side))[:, 0]
+        columns = tent(((a * u - b * v) / reach + 0.5) * patch_side, torch.ones_like(a), patch_side).to(image.dtype)
+        rows = tent(((b * u + a * v) / reach + 0.5) * patch_side, torch.ones_like(a), patch_side).to(image.dtype)
+        return (torch.einsum("bph,bchw->bcpw", rows, patch) * columns[:, None]).sum(-1).unflatten(2, (side, side))
+
+    return align

@@ -1,0 +1,52 @@
+"""Face ID: one minus the cosine between identity embeddings of aligned faces."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .faces import Detector, aligner, faces_of, finder
+from .reference import Reference
+from .term import Canvas, Loss, Term
+from .view import ImageNetwork, View
+
+WOBBLE = 0.03
+
+
+def aligned_faces(detector: Detector, reference: Reference, side: int, device: torch.device) -> Tensor:
+    """The face of each reference photo, as the identity network sees it: (N, 3, side, side)."""
+    align = aligner(side, device)
+    return torch.cat([align(image, face.landmarks) for image, face in faces_of(detector, reference, device)])
+
+
+def identity(network: ImageNetwork, detector: Detector, faces: Tensor) -> Term:
+    """Each step sees the face slightly displaced, and mirrored too: a gradient from one fixed crop mostly fools the network."""
+
+    def bind(canvas: Canvas) -> Loss:
+        known = faces.to(canvas.device)
+        embeddings = F.normalize(network(torch.cat([known, known.flip(3)])).float(), dim=-1)
+        target = F.normalize(embeddings.mean(0), dim=-1)
+        find, align = finder(detector, canvas.mask, canvas.box), aligner(network.side, canvas.device)
+
+        def loss(view: View) -> Tensor:
+            face = find(view.image)
+            wobble = WOBBLE * face.square()[..., 2:] * (2 * view.jitter[:5, :2] - 1)
+
+            def crops() -> Tensor:
+                aligned = align(view.image, face.landmarks + wobble)
+                return torch.stack([aligned, aligned.flip(3)], 1)
+
+            embedding = F.normalize(view.through(network, find, crops).mean(1), dim=-1)
+            return torch.where(face.found, (embedding - target).square().sum(-1) / 2, torch.nan)
+
+        return loss
+
+    return Term(
+        "face (1 - similarity)",
+        bind,
+        start=0.3,
+        end=1.0,
+        models=(network, detector),
+        static=True,
+        baseline_scale=0.4,
+        absent="no face found",
+    )

@@ -1,0 +1,67 @@
+"""Reference pictures, with the pixels that count."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .resample import Box, Size, scaled
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+def luma(image: Tensor) -> Tensor:
+    return LUMA[0] * image[:, 0:1] + LUMA[1] * image[:, 1:2] + LUMA[2] * image[:, 2:3]
+
+
+def stretch(image: Tensor, size: Size) -> Tensor:
+    """A resize for inputs of any size, with no gradient to carry."""
+    return F.interpolate(image.cpu(), size, mode="bilinear", antialias=True).to(image.device)
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """The mean of each row of `values` under `weights`, which broadcast to it. Shape (B,)."""
+    weights = weights.expand_as(values)
+    return (values * weights).flatten(1).sum(1) / weights.flatten(1).sum(1).clamp(min=1e-8)
+
+
+class Reference(NamedTuple):
+    image: Tensor  # (N, 3, H, W)
+    keep: Tensor  # (N, 1, H, W); 0 where a pixel is left out
+
+    @classmethod
+    def whole(cls, image: Tensor) -> "Reference":
+        return cls(image, torch.ones_like(image[:, :1]))
+
+    @property
+    def size(self) -> Size:
+        return self.image.shape[2], self.image.shape[3]
+
+    @property
+    def box(self) -> Box:
+        return 0, 0, *self.size
+
+    def each(self) -> list["Reference"]:
+        """The pictures one by one, less those that are left out entirely."""
+        return [Reference(image[None], keep[None]) for image, keep in zip(self.image, self.keep, strict=True) if keep.any()]
+
+    def at(self, size: Size, device: torch.device) -> "Reference":
+        """Resized to `size`. Left-out pixels take the mean colour, so that nothing of them reaches a network."""
+        image, keep = stretch(self.image * self.keep, size), stretch(self.keep, size)
+        mean = image.sum((2, 3), keepdim=True) / keep.sum((2, 3), keepdim=True).clamp(min=1e-8)
+        return Reference(((image + 1e-4 * mean) / (keep + 1e-4)).to(device), keep.to(device))
+
+    def within(self, pixels: float, device: torch.device) -> "Reference":
+        return self.at(scaled(self.size, pixels), device)
+
+    def fit(self, size: Size, device: torch.device) -> "Reference":
+        """Laid whole over a picture of `size`, centred. The margins of another aspect are left out."""
+        scale = min(size[0] / self.size[0], size[1] / self.size[1])
+        inner = [max(1, round(side * scale)) for side in self.size]
+        # Latents round sizes to 8 or 16 px; that much is stretched away.
+        height, width = (outer if outer - side <= 0.03 * outer else side for outer, side in zip(size, inner, strict=True))
+        image, keep = self.at((height, width), device)
+        top, left = (size[0] - height) // 2, (size[1] - width) // 2
+        margins = (left, size[1] - width - left, top, size[0] - height - top)
+        return Reference(F.pad(image, margins, mode="replicate"), F.pad(keep, margins))

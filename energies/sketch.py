@@ -1,0 +1,80 @@
+"""Sketch: edges where the drawing has lines, and few elsewhere (Eq. 9.16)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .filters import blur, slope_squared
+from .reference import Reference, luma, stretch, weighted_mean
+from .resample import Size, resize, scaled
+from .term import Canvas, Loss, Term
+from .view import ImageNetwork, View
+
+PIXELS = 256**2
+T = dict(blur=1.2, knee=0.04, off=1.0, step=0.3, start=0.0, end=0.9, wide=1.2, repeats=1)
+
+
+def edges(image: Tensor) -> Tensor:
+    """0 where `image` is flat, towards 1 on an edge."""
+    slope = slope_squared(blur(image, T["blur"]))
+    return slope / (slope + T["knee"] ** 2)
+
+
+def _ink(reference: Reference) -> Tensor | None:
+    """The strokes of a drawing, in 0..1, whichever colour they and the paper are. None for any other picture."""
+    image, keep = reference
+    if keep.mean() < 0.4 and weighted_mean((image - image.mean((2, 3), keepdim=True)).abs(), keep) < 0.05:
+        return keep  # one colour on a transparent ground
+    grey = luma(image)
+    paper = grey[keep > keep.amax() / 2].median()
+    ink = (grey - paper).abs() * keep
+    ink = ink / ink.amax().clamp(min=0.04)
+    marked = (ink > 0.25).float()
+    reach = max(3, min(reference.size) // 40) * 2 + 1
+    solid = -F.max_pool2d(-marked, reach, 1, reach // 2)
+    is_drawing = (ink < 0.12).float().mean() > 0.6 and solid.sum() < 0.1 * marked.sum()
+    return ((ink - 0.12) / 0.5).clamp(0, 1) if is_drawing else None
+
+
+def _working_size(size: Size, network: ImageNetwork | None) -> Size:
+    height, width = scaled(size, PIXELS)
+    return (height, width) if network is None else (max(16, height // 4 * 4), max(16, width // 4 * 4))
+
+
+def lines_of(reference: Reference, network: ImageNetwork | None, device: torch.device) -> Tensor:
+    """The lines to follow, (1, 1, h, w) in 0..1: a drawing's strokes, or the edges of anything else."""
+    found = []
+    for picture in reference.within(4 * PIXELS, torch.device("cpu")).each():
+        size = _working_size(picture.size, network)
+        if (ink := _ink(picture)) is not None:
+            # Hairlines and marker strokes should weigh the same.
+            lines = blur(stretch(ink, size), T["wide"])
+            lines = (lines / lines[lines > 0.1 * lines.amax()].quantile(0.8)).clamp(max=1) if lines.any() else lines
+        else:
+            image, keep = picture.at(size, device)
+            lines = ((network or edges)(image).float() * keep).cpu()
+        found.append(lines)
+    lines = torch.stack(found).mean(0)
+    if lines.amax() < 0.2:
+        raise ValueError("'image' is blank: it has no lines or edges. Connect a drawing or a photo. For a drawing on a transparent ground, also connect its mask to 'ignore'.")
+    return lines
+
+
+def sketch(lines: Tensor, network: ImageNetwork | None = None) -> Term:
+    """`lines` comes from `lines_of`. `network`, if given, replaces the plain edge filter."""
+
+    def bind(canvas: Canvas) -> Loss:
+        size = _working_size(canvas.size, network)
+        target, keep = Reference.whole(lines).fit(size, canvas.device)
+        weights = keep * resize(canvas.mask, size)
+        # Lines are rare, so missing one costs as much in all as the whole of the clutter.
+        weights = weights * (target / weighted_mean(target, weights).clamp(min=1e-3) + T["off"] * (1 - target))
+
+        def loss(view: View) -> Tensor:
+            image = resize(view.image, size)
+            drawn = edges(image) if network is None else view.through(network, size, lambda: image[:, None])[:, 0]
+            return weighted_mean((drawn - target).square(), weights)
+
+        return loss
+
+    return Term("sketch", bind, start=T["start"], end=T["end"], models=() if network is None else (network,), step=T["step"], static=True, repeats=T["repeats"])

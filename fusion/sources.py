@@ -1,0 +1,2 @@
+MODES=("infrared","exposure","focus","medical","blend")
+Fused=Source=fuse=same_aspect=type(None)

@@ -1,0 +1,105 @@
+"""The decoder that guidance looks through: the model's tiny one, or the connected VAE."""
+
+import weakref
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import folder_paths
+import torch
+from torch import Tensor
+
+from ..energies.objective import Decoder
+from ..energies.view import keeping_gradient_scale
+from ..networks.downloads import TINY_DECODERS, fetch
+from ..networks.files import read_weights
+from ..networks.tiny import TinyDecoder
+from .gradients import through_host
+from .memory import managed
+
+DOWNLOAD = "tiny, download if missing (5 MB, MIT)"
+CHOICES = ("auto", "tiny", "full", DOWNLOAD)
+# Values per output pixel that are held at the peak of a forward and backward pass.
+TINY_VALUES, FULL_VALUES = 620, 6600
+
+_tiny_decoders: weakref.WeakValueDictionary[tuple[Path, int], TinyDecoder] = weakref.WeakValueDictionary()
+
+
+class Decoding(NamedTuple):
+    label: str
+    decode: Decoder
+    patcher: Any
+    scale: int  # pixels along a latent cell
+    bytes_per_cell: int
+    tiny: TinyDecoder | None = None
+    advice: str = ""
+
+
+def check_vae(model: Any, vae: Any) -> None:
+    latent_format = model.get_model_object("latent_format")
+    if getattr(vae, "first_stage_model", None) is None:
+        raise ValueError("'vae' is empty: this checkpoint holds no VAE. Connect one from Load VAE.")
+    if latent_format.latent_dimensions == 1:
+        raise ValueError("'model' does not make pictures. Connect an image model.")
+    if vae.latent_channels != latent_format.latent_channels:
+        raise ValueError(
+            f"'vae' decodes latents of {vae.latent_channels} channels, but this model makes {latent_format.latent_channels}. "
+            "Connect the VAE that belongs to the model."
+        )
+
+
+def _full(latent_format: Any, vae: Any, advice: str = "") -> Decoding:
+    black, white = vae.process_output(torch.tensor([0.0, 1.0])).tolist()
+
+    def raw(latent: Tensor) -> Tensor:
+        patcher = vae.patcher
+        streamed = getattr(patcher, "is_dynamic", bool)() or patcher.model.model_lowvram
+        with through_host(copying=streamed):
+            z = latent_format.process_out(latent[:, :, None] if latent_format.latent_dimensions == 3 else latent)
+            z = z.reshape(*latent.shape[:2], *[1] * (vae.latent_dim - 2), *latent.shape[2:])
+            image = vae.first_stage_model.decode(z.to(vae.device, vae.vae_dtype))
+            return (image[:, :3, 0] if image.ndim == 5 else image[:, :3]).to(latent.device)
+
+    def decode(latent: Tensor) -> Tensor:
+        return black + (white - black) * keeping_gradient_scale(raw, latent)
+
+    scale = int(vae.spacial_compression_decode())
+    return Decoding("the connected VAE", decode, vae.patcher, scale, FULL_VALUES * scale**2 * vae.vae_dtype.itemsize, None, advice)
+
+
+def _tiny(path: Path, channels: int) -> Decoding:
+    key = path, path.stat().st_mtime_ns
+    if (decoder := _tiny_decoders.get(key)) is None:
+        try:
+            with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
+                decoder = _tiny_decoders[key] = TinyDecoder(read_weights(path))
+        except Exception as error:
+            raise ValueError(f"{path} is damaged, or is not a tiny decoder. Delete it, or pick 'full' in FIGD Options.") from error
+    if decoder.channels != channels:
+        raise ValueError(f"{path} belongs to another model. Delete it, or pick 'full' in FIGD Options.")
+    patcher = managed(decoder)
+    size = TINY_VALUES * 64 * next(decoder.parameters()).element_size()
+    return Decoding(f"tiny ({path.name})", lambda latent: keeping_gradient_scale(decoder, latent), patcher, 8, size, decoder)
+
+
+def choose(model: Any, vae: Any, choice: str) -> Decoding:
+    check_vae(model, vae)
+    latent_format = model.get_model_object("latent_format")
+    if choice == "full":
+        return _full(latent_format, vae)
+    name = latent_format.taesd_decoder_name or ""
+    # Video models and Flux 2 name tiny decoders of other layouts.
+    if not name.endswith("_decoder") or latent_format.latent_channels > 16:
+        if choice == "auto":
+            return _full(latent_format, vae)
+        raise ValueError("This model has no tiny decoder that guidance can use. Set 'decoder' to 'auto' in FIGD Options.")
+    for file in folder_paths.get_filename_list("vae_approx"):
+        if Path(file).name.startswith(name):
+            return _tiny(Path(folder_paths.get_full_path_or_raise("vae_approx", file)), latent_format.latent_channels)
+    if choice == DOWNLOAD and name in TINY_DECODERS:
+        return _tiny(fetch(TINY_DECODERS[name], Path(folder_paths.get_folder_paths("vae_approx")[0])), latent_format.latent_channels)
+    mend = f"put {name}.pth from https://github.com/madebyollin/taesd into models/vae_approx"
+    if name in TINY_DECODERS:
+        mend = f"set 'decoder' to '{DOWNLOAD}' in FIGD Options, or {mend}"
+    if choice == "auto":
+        return _full(latent_format, vae, f"For several times faster guidance, {mend}.")
+    raise ValueError(f"The tiny decoder {name} is not installed: {mend}.")

@@ -1,0 +1,62 @@
+"""Adding to the plan of a cloned MODEL."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import nodes
+from comfy.patcher_extension import WrappersMP
+
+from ..energies.term import Term
+from . import decoders
+from .plan import Fusion, Guidance, Options, Plan
+from .run import sample_with_plan
+
+KEY = "figd"
+MOST_TERMS = 32
+
+
+def _plan(model: Any) -> Plan:
+    return model.get_attachment(KEY) or Plan()
+
+
+def _patched(model: Any, **changes: Any) -> Any:
+    plan = _plan(model)._replace(**changes)
+    clone = model.clone()
+    clone.set_attachments(KEY, plan)
+    clone.remove_wrappers_with_key(WrappersMP.OUTER_SAMPLE, KEY)
+    clone.add_wrapper_with_key(WrappersMP.OUTER_SAMPLE, KEY, partial(sample_with_plan, plan))
+    return clone
+
+
+def with_guidance(model: Any, vae: Any, terms: Sequence[Term], strength: float, options: Options | None) -> Any:
+    earlier = _plan(model).guidance or Guidance((), None, None, ())
+    if options and earlier.options and options != earlier.options:
+        raise ValueError("This model already has other FIGD Options. Connect options to one node only: they hold for all.")
+    options = options or earlier.options
+    active, notes = list(earlier.terms), list(earlier.notes)
+    for term in (term._replace(weight=term.weight * strength) for term in terms):
+        notes += [f"{term.name}: {note}" for note in term.notes]
+        if reason := term.why_idle:
+            notes.append(f"{term.name} was skipped: {reason}.")
+        else:
+            active.append(term)
+    if len(active) > MOST_TERMS:
+        raise ValueError(f"This model has {len(active)} energy terms; the limit is {MOST_TERMS}. Remove some energy nodes.")
+    decoding = decoders.choose(model, vae, (options or Options()).decoder) if active else None
+    return _patched(model, guidance=Guidance(tuple(active), options, decoding, tuple(notes)))
+
+
+def with_fusion(model: Any, fusion: Fusion) -> Any:
+    if _plan(model).fusion is not None:
+        raise ValueError("This model is already fused. Chain the Fuse Sources nodes, and use one Joint Source Fusion.")
+    return _patched(model, fusion=fusion)
+
+
+def stock_sampler_inputs() -> dict[str, Any]:
+    return nodes.KSampler.INPUT_TYPES()["required"]
+
+
+def sample(model: Any, on_report: Callable[[str], None], **settings: Any) -> dict[str, Any]:
+    """The stock KSampler."""
+    return nodes.KSampler().sample(_patched(model, on_report=on_report), **settings)[0]

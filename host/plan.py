@@ -1,0 +1,38 @@
+"""What this pack's nodes have asked of a MODEL. They all add to one plan, so their order cannot matter."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ..energies.term import Term
+from .decoders import Decoding
+
+
+class Options(NamedTuple):
+    method: str = "figd"
+    decoder: str = "auto"
+    inner_steps: int = 1
+    time_travel: int = 1
+    travel_start: float = 0.3
+    travel_end: float = 0.6
+    draws: int = 3
+
+
+class Guidance(NamedTuple):
+    terms: tuple[Term, ...]  # with the strength folded into their weights; none is idle
+    options: Options | None
+    decoding: Decoding | None  # None when there are no terms
+    notes: tuple[str, ...]
+
+
+class Fusion(NamedTuple):
+    target: Tensor  # as the VAE encodes it
+    tau: Tensor
+    printed_sources: int = 0  # how many sources `target` is the mean of, for the formula as printed
+
+
+class Plan(NamedTuple):
+    guidance: Guidance | None = None
+    fusion: Fusion | None = None
+    on_report: Callable[[str], None] | None = None

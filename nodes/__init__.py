@@ -1,0 +1,34 @@
+"""The nodes: a schema and one call each. ComfyUI's (B, H, W, C) images stop here."""
+
+from comfy_api.latest import ComfyExtension, io
+
+from .appearance import ImageEnergy, PaletteEnergy, StyleEnergy, TextEnergy
+from .fusion import FuseSources, FusionDecode, JointSourceFusion
+from .loading import LoadNetwork
+from .measuring import Measure
+from .sampling import ApplyGuidance, KSampler, Options
+from .structure import FaceEnergy, MapEnergy, RestoreEnergy, SketchEnergy
+
+NODES: list[type[io.ComfyNode]] = [
+    KSampler,
+    ApplyGuidance,
+    Options,
+    LoadNetwork,
+    StyleEnergy,
+    PaletteEnergy,
+    TextEnergy,
+    ImageEnergy,
+    FaceEnergy,
+    MapEnergy,
+    SketchEnergy,
+    RestoreEnergy,
+    Measure,
+    FuseSources,
+    JointSourceFusion,
+    FusionDecode,
+]
+
+
+class Extension(ComfyExtension):
+    async def get_node_list(self) -> list[type[io.ComfyNode]]:
+        return NODES

@@ -1,0 +1,97 @@
+"""Energies for how a picture looks and what it shows."""
+
+from typing import Any
+
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..energies.colors import parse_colors
+from ..energies.embedding import image_distance, text_distance
+from ..energies.palette import colors_of, palette
+from ..energies.style import style
+from ..host.library import as_network
+from .images import to_reference
+from .node import NetworkSocket, Node, number
+from .terms import ENERGIES, chained, energy_output, ignore_input, term_inputs, tower_input
+
+
+class StyleEnergy(Node):
+    """Pulls toward the brushwork, texture and colours of a reference."""
+
+    TITLE, GROUP = "Style Energy", ENERGIES
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [
+            tower_input("A vision transformer, such as CLIP ViT-B/16."),
+            io.Image.Input("image", tooltip="The style. A batch counts as one pooled style."),
+            ignore_input(),
+            number("color", 1.0, 0, 1, "How far the reference's colours come along. 0 keeps the prompt's."),
+            *term_inputs(0.2, 0.9),
+        ], [energy_output()]
+
+    @classmethod
+    def run(cls, network: Any, image: Tensor, color: float, ignore: Tensor | None = None, **term: Any) -> tuple[Any, ...]:
+        return (chained(*style(as_network(network).part("texture"), to_reference(image, ignore), color), **term),)
+
+
+class PaletteEnergy(Node):
+    """Pulls toward a set of colours in given shares, typed or taken from a picture. Needs no network."""
+
+    TITLE, GROUP = "Palette Energy", ENERGIES
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        tooltip = "Hex codes, rgb() or CSS names, each with an optional share, such as '#264653 60%, tomato'. Unused if an image is connected."
+        return [
+            io.String.Input("colors", default="#264653 40%, #2a9d8f, #e9c46a, #e76f51", multiline=True, tooltip=tooltip),
+            io.Image.Input("image", optional=True, tooltip="A picture whose colours are the palette, in place of the typed ones."),
+            ignore_input(),
+            *term_inputs(0.2, 1.0),
+        ], [energy_output()]
+
+    @classmethod
+    def run(cls, colors: str, image: Tensor | None = None, ignore: Tensor | None = None, **term: Any) -> tuple[Any, ...]:
+        if image is None:
+            return (chained(palette(*parse_colors(colors)), **term),)
+        return (chained(palette(*colors_of(to_reference(image, ignore)), "palette (from the image)"), **term),)
+
+
+class TextEnergy(Node):
+    """Pulls toward what a text describes, as CLIP sees it, apart from the prompt."""
+
+    TITLE, GROUP = "Text Energy", ENERGIES
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [
+            NetworkSocket.Input("network", tooltip="A CLIP or SigLIP model with its text encoder."),
+            io.String.Input("text", default="a sunflower", multiline=True, tooltip="What the picture should show."),
+            *term_inputs(0.1, 0.8),
+        ], [energy_output()]
+
+    @classmethod
+    def run(cls, network: Any, text: str, **term: Any) -> tuple[Any, ...]:
+        if not text.strip():
+            raise ValueError("'text' is empty. Describe what the picture should show, or bypass this node.")
+        embedding = network.part("text")(text)
+        return (chained(text_distance(network.part("embedding"), embedding), **term),)
+
+
+class ImageEnergy(Node):
+    """Pulls toward the content of a reference, but not its layout."""
+
+    TITLE, GROUP = "Image Similarity Energy", ENERGIES
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [
+            tower_input("An image encoder, such as DINOv2 or CLIP."),
+            io.Image.Input("image", tooltip="What the picture should resemble. A batch counts as one pooled target."),
+            ignore_input(),
+            *term_inputs(0.1, 0.8),
+        ], [energy_output()]
+
+    @classmethod
+    def run(cls, network: Any, image: Tensor, ignore: Tensor | None = None, **term: Any) -> tuple[Any, ...]:
+        return (chained(image_distance(as_network(network).part("embedding"), to_reference(image, ignore)), **term),)

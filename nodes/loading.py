@@ -1,0 +1,34 @@
+"""The loader for the networks that energies measure with."""
+
+from typing import Any
+
+from comfy_api.latest import io
+
+from ..host import library
+from .node import NetworkSocket, Node
+
+
+class LoadNetwork(Node):
+    """Loads a network from models/figd or models/clip_vision, whatever its file is called."""
+
+    TITLE = "Load Energy Network"
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        tooltip = "A file or a model folder. A 'download' entry is fetched into models/figd the first time that it runs."
+        return [io.Combo.Input("name", options=library.names(), tooltip=tooltip)], [
+            NetworkSocket.Output(display_name="network", tooltip="One network can feed any number of energies.")
+        ]
+
+    @classmethod
+    def validate_inputs(cls, name: str | None) -> bool | str:
+        # A linked name is not known yet.
+        return name is None or library.problem_with(str(name)) or True
+
+    @classmethod
+    def fingerprint_inputs(cls, name: str | None = None) -> list[int]:
+        return library.fingerprint(name or "")
+
+    @classmethod
+    def run(cls, name: str) -> tuple[Any, ...]:
+        return (library.load(name),)

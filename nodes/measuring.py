@@ -1,0 +1,45 @@
+"""The node that scores pictures."""
+
+import math
+from typing import Any
+
+import torch
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..host.measure import measure
+from .images import to_image
+from .node import EnergySocket, Node
+from .terms import Chain, to_terms
+
+
+class Measure(Node):
+    """Scores a batch of pictures by energies, and sorts it best first."""
+
+    TITLE = "Measure Energy"
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [
+            io.Image.Input("image", tooltip="The pictures to score."),
+            EnergySocket.Input("energy", tooltip="What to score by. Weights and masks count; windows do not."),
+        ], [
+            io.Image.Output(tooltip="The batch, lowest energy first."),
+            io.String.Output(display_name="report", tooltip="Each picture's energies, in that order."),
+        ]
+
+    @classmethod
+    def run(cls, image: Tensor, energy: Chain) -> tuple[Any, ...]:
+        terms = [term for term in to_terms(energy) if term.why_idle is None]
+        if not terms:
+            raise ValueError("Every energy has weight 0 or an empty mask, so there is nothing to score by.")
+        energies = measure(to_image(image, "image")[0], terms)
+        # Energies have units of their own, so each counts relative to its mean over the batch.
+        relative = energies / energies.nanmean(0).clamp(min=1e-12) * torch.tensor([term.weight for term in terms])
+        order = relative.nan_to_num(1e6).sum(1).argsort(stable=True)
+        lines = []
+        for rank, index in enumerate(order.tolist(), 1):
+            values = zip(terms, energies[index].tolist(), strict=True)
+            figures = (f"{term.name}: {term.absent if math.isnan(value) else f'{value:.4g}'}" for term, value in values)
+            lines.append(f"{rank}. picture {index + 1}, {', '.join(figures)}")
+        return image[order], "\n".join(lines)

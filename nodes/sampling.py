@@ -1,0 +1,99 @@
+"""The nodes that guide a sampler."""
+
+from typing import Any
+
+from comfy_api.latest import io
+
+from ..host import decoders, patching, plan
+from ..samplers.guide import METHODS
+from .node import EnergySocket, Node, OptionsSocket, number
+from .terms import Chain, to_terms
+
+
+def _guidance_inputs() -> list[Any]:
+    return [
+        io.Vae.Input("vae", tooltip="The model's VAE. Guidance looks through it when no tiny decoder is installed."),
+        EnergySocket.Input("energy", tooltip="What to steer toward: the last of a chain of energy nodes."),
+        number("strength", 1.0, 0, 10, "Scales every energy. 1 is a good start; 0 gives exactly the stock result."),
+        OptionsSocket.Input("options", optional=True, tooltip="From FIGD Options: another method or decoder."),
+    ]
+
+
+def _stock_input(name: str, kind: Any, settings: dict[str, Any]) -> Any:
+    if not isinstance(kind, str):
+        return io.Combo.Input(name, options=list(kind), tooltip=settings["tooltip"])
+    known = ("default", "min", "max", "step", "round", "control_after_generate", "tooltip")
+    socket = {"INT": io.Int, "FLOAT": io.Float}.get(kind) or io.Custom(kind)
+    return socket.Input(name, **{key: settings[key] for key in known if key in settings})
+
+
+class KSampler(Node):
+    """The stock KSampler, steered toward one or more energies."""
+
+    TITLE = "FIGD KSampler"
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        # Named, so that a widget that the stock node gains cannot shift saved values.
+        names = ("model", "seed", "steps", "cfg", "sampler_name", "scheduler", "positive", "negative", "latent_image", "denoise")
+        stock = patching.stock_sampler_inputs()
+        return [*(_stock_input(name, *stock[name]) for name in names), *_guidance_inputs()], [
+            io.Latent.Output(tooltip="The denoised latent."),
+            io.String.Output(display_name="report", tooltip="What guidance did, and anything that it skipped."),
+        ]
+
+    @classmethod
+    def run(cls, model: Any, vae: Any, energy: Chain, strength: float, options: Any = None, **stock: Any) -> tuple[Any, ...]:
+        reports = ["FIGD: no step was guided.\nWarning: the sampler took no steps. Raise 'denoise'."]
+        latent = patching.sample(patching.with_guidance(model, vae, to_terms(energy), strength, options), reports.append, **stock)
+        return latent, reports[-1]
+
+
+class ApplyGuidance(Node):
+    """Makes a model follow energies in any sampler, detailer or upscaler."""
+
+    TITLE = "Apply FIGD Guidance"
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [io.Model.Input("model", tooltip="Any image diffusion model."), *_guidance_inputs()], [
+            io.Model.Output(tooltip="The guided model. The sampler that runs it shows the chart, and the log has the report.")
+        ]
+
+    @classmethod
+    def run(cls, model: Any, vae: Any, energy: Chain, strength: float, options: Any = None) -> tuple[Any, ...]:
+        return (patching.with_guidance(model, vae, to_terms(energy), strength, options),)
+
+
+class Options(Node):
+    """Settings that most graphs do not need: the method, the decoder, and slower ways to guide harder."""
+
+    TITLE = "FIGD Options"
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        default = plan.Options()
+        return [
+            io.Combo.Input(
+                "method", options=list(METHODS), tooltip="'figd' is the fastest. The others are the paper's rule and its baselines, as published."
+            ),
+            io.Combo.Input(
+                "decoder",
+                options=list(decoders.CHOICES),
+                tooltip="What guidance looks through. 'auto' takes the tiny decoder in models/vae_approx if it is there, else the VAE.",
+            ),
+            io.Int.Input("inner_steps", default=1, min=1, max=16, tooltip="With 'figd': splits each push into this many, measuring anew for each."),
+            io.Int.Input("time_travel", default=1, min=1, max=10, tooltip="Takes each step of the travel window this many times. 1 is off."),
+            number("travel_start", default.travel_start, 0, 1, "Where in the noise schedule time travel starts."),
+            number("travel_end", default.travel_end, 0, 1, "Where it stops."),
+            io.Int.Input("draws", default=default.draws, min=1, max=16, tooltip="With 'lgd_mc': the Monte Carlo draws in each step."),
+        ], [OptionsSocket.Output(display_name="options", tooltip="For FIGD KSampler or Apply FIGD Guidance.")]
+
+    @classmethod
+    def run(cls, **settings: Any) -> tuple[Any, ...]:
+        options = plan.Options(**settings)
+        if options.time_travel > 1 and options.travel_start >= options.travel_end:
+            raise ValueError("The travel window is empty. Set travel_start below travel_end.")
+        if options.inner_steps > 1 and options.method != "figd":
+            raise ValueError(f"'{options.method}' has no inner steps. Set 'inner_steps' to 1, or pick 'figd'.")
+        return (options,)

@@ -1,0 +1,104 @@
+"""Energies for what lies where in a picture: faces, maps, lines and pixels."""
+
+from typing import Any
+
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..energies.dense import dense_map, face_map, map_picture
+from ..energies.identity import aligned_faces, identity
+from ..energies.restore import DEGRADATIONS, restore
+from ..energies.sketch import lines_of, sketch
+from ..host.library import as_network
+from ..host.memory import load
+from .images import from_image, to_reference
+from .node import NetworkSocket, Node, number
+from .terms import ENERGIES, chained, energy_output, ignore_input, term_inputs, tower_input
+
+
+class FaceEnergy(Node):
+    """Pulls the face in the picture toward a person, in whatever pose it has."""
+
+    TITLE, GROUP = "Face ID Energy", ENERGIES
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [
+            NetworkSocket.Input("network", tooltip="A face identity network: AuraFace, or an ArcFace .onnx file."),
+            NetworkSocket.Input("detector", tooltip="The YuNet face detector."),
+            io.Image.Input("image", tooltip="One or several photos of the person."),
+            *term_inputs(0.3, 1.0),
+        ], [energy_output(), io.Image.Output(display_name="face", tooltip="The face that was found in each photo, aligned.")]
+
+    @classmethod
+    def run(cls, network: Any, detector: Any, image: Tensor, **term: Any) -> tuple[Any, ...]:
+        recogniser, finder = network.part("identity"), detector.part("faces", "detector")
+        faces = aligned_faces(finder, to_reference(image), recogniser.side, load(finder)).cpu()
+        return chained(identity(recogniser, finder, faces), **term), from_image(faces)
+
+
+class MapEnergy(Node):
+    """Pulls toward the layout of a reference, as a parser, a depth network or DINOv2 sees it."""
+
+    TITLE, GROUP = "Map Energy (parsing, depth, layout)", ENERGIES
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [
+            tower_input("A SegFormer parser, Depth Anything, or a vision transformer such as DINOv2."),
+            io.Image.Input("image", tooltip="A picture with the wanted layout: a photo, not a ready-made map."),
+            NetworkSocket.Input("detector", optional=True, tooltip="YuNet, to compare only the two faces, wherever they are."),
+            *term_inputs(0.1, 0.8),
+        ], [energy_output(), io.Image.Output(display_name="map", tooltip="The reference's map, in false colour.")]
+
+    @classmethod
+    def run(cls, network: Any, image: Tensor, detector: Any = None, **term: Any) -> tuple[Any, ...]:
+        mapper, reference = as_network(network).part("map"), to_reference(image)
+        finder = detector and detector.part("faces", "detector")
+        picture = map_picture(mapper, finder, reference, load(mapper, finder))
+        return chained(face_map(mapper, finder, reference) if finder else dense_map(mapper, reference), **term), from_image(picture)
+
+
+class SketchEnergy(Node):
+    """Pulls the picture's edges onto the lines of a drawing or a photo. Needs no network."""
+
+    TITLE, GROUP = "Sketch Energy", ENERGIES
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [
+            io.Image.Input("image", tooltip="A drawing, dark on light or light on dark, or a photo."),
+            NetworkSocket.Input("network", optional=True, tooltip="A line drawing network, in place of the plain edge filter."),
+            ignore_input(),
+            *term_inputs(0.0, 0.9),
+        ], [energy_output(), io.Image.Output(display_name="lines", tooltip="The lines that it will follow.")]
+
+    @classmethod
+    def run(cls, image: Tensor, network: Any = None, ignore: Tensor | None = None, **term: Any) -> tuple[Any, ...]:
+        drawer = network and network.part("lines")
+        lines = lines_of(to_reference(image, ignore), drawer, load(drawer))
+        return chained(sketch(lines, drawer), **term), from_image(lines)
+
+
+class RestoreEnergy(Node):
+    """Makes a picture that agrees with a small, blurred, grey or partly masked one."""
+
+    TITLE, GROUP = "Restoration Energy", ENERGIES
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [
+            io.Image.Input("image", tooltip="What was observed, at any size."),
+            io.Combo.Input(
+                "degradation",
+                options=list(DEGRADATIONS),
+                default="downscale",
+                tooltip="What it lacks: 'downscale' upscales or sets a colour layout, 'grayscale' colourises, 'none' with a mask inpaints.",
+            ),
+            number("amount", 8.0, 1, 256, "The factor of the downscale, or the radius of the blur, in pixels of the new picture.", 0.5),
+            *term_inputs(0.0, 1.0),
+        ], [energy_output()]
+
+    @classmethod
+    def run(cls, image: Tensor, degradation: str, amount: float, **term: Any) -> tuple[Any, ...]:
+        return (chained(restore(to_reference(image), degradation, amount), **term),)

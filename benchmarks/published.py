@@ -19,11 +19,11 @@ def options(method: str, decoder: str = "full") -> Any:
 def gram_energy(network: Any, reference: Tensor, window: dict[str, float] = WINDOW) -> Any:
     """Eq. 9.17 as FreeDoM and MPGD compute it: the whole ViT runs on both pictures, squashed, at every step."""
     whole = copy.deepcopy(network.part("embedding"))
-    whole.read = lambda model, pixels: pack("networks.towers").patch_tokens(model, pixels, slice(2, 3))[:, 0]
+    whole.read = lambda model, pixels: pack("networks.towers").patch_features(model, pixels, 2).flatten(2)
 
     def gram(image: Tensor) -> Tensor:
         tokens = pack("energies.view").keeping_gradient_scale(whole, pack("energies.resample").resize(image, (whole.side, whole.side)))
-        return tokens.mT @ tokens
+        return tokens @ tokens.mT
 
     def bind(canvas: Any) -> Any:
         image = reference.movedim(-1, 1).to(canvas.device).clone()

@@ -15,7 +15,7 @@ Color = tuple[float, float, float]
 
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _TOKEN = re.compile(
-    rf"(?P<call>(?:rgb|hsl)a?\s*\([^()]*\))|(?P<share>(?:\d+,\d{{1,2}}|{_NUMBER})[ \t]*%)"
+    rf"(?P<call>(?:rgb|hsl)a?\s*\([^()]*\))|(?P<share>(?:\d{{1,2}},\d{{1,2}}|{_NUMBER})[ \t]*%)"
     r"|(?P<gap>[,;|\n])|(?P<word>#?[^\s,;|:=()\[\]{}\"'“”‘’`#]+|#)"
 )
 
@@ -94,8 +94,8 @@ def _entries(text: str) -> list[tuple[Color, float | None]]:
     return [pair for group in groups if group for pair in _pair(group)]
 
 
-def parse_colors(text: str) -> tuple[Tensor, Tensor]:
-    """Colours (N, 3) and shares (N,) that sum to 1. Colours without a share split what the others leave."""
+def typed_colors(text: str) -> list[tuple[Color, float | None]]:
+    """Each colour with the share, in percent, that was typed for it."""
     if len(text) > MOST_CHARACTERS:
         raise ValueError(f"The palette has {len(text)} characters; the limit is {MOST_CHARACTERS}.")
     entries = _entries(text)
@@ -103,6 +103,12 @@ def parse_colors(text: str) -> tuple[Tensor, Tensor]:
         raise ValueError(f"The palette is empty. Connect an image, or type colours. {EXAMPLE}")
     if len(entries) > MOST_COLORS:
         raise ValueError(f"The palette has {len(entries)} colours; the limit is {MOST_COLORS}. Connect an image instead.")
+    return entries
+
+
+def parse_colors(text: str) -> tuple[Tensor, Tensor]:
+    """Colours (N, 3) and shares (N,) that sum to 1. Colours without a share split what the others leave."""
+    entries = typed_colors(text)
     given = [share for _, share in entries if share is not None]
     unshared = len(entries) - len(given)
     if unshared and sum(given) >= 100:

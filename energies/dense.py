@@ -51,7 +51,7 @@ def dense_map(network: ImageNetwork, reference: Reference) -> Term:
 
         return loss
 
-    return Term("map", bind, start=0.1, end=0.8, models=(network,), static=True)
+    return Term("map", bind, start=0.1, end=0.8, models=(network,), step=0.4, reach=10, detail=0.3, static=True, memory=2**28)
 
 
 def face_map(network: ImageNetwork, detector: Detector, reference: Reference) -> Term:
@@ -68,7 +68,7 @@ def face_map(network: ImageNetwork, detector: Detector, reference: Reference) ->
 
         return loss
 
-    return Term("face map", bind, start=0.3, end=0.9, models=(network, detector), static=True, absent="no face found")
+    return Term("face map", bind, start=0.1, end=0.8, models=(network, detector), reach=10, static=True, memory=2**28, absent="no face found")
 
 
 def map_picture(network: ImageNetwork, detector: Detector | None, reference: Reference, device: torch.device) -> Tensor:

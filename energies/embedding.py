@@ -11,8 +11,8 @@ from .resample import crop, shake, squares
 from .term import Canvas, Loss, Term
 from .view import ImageNetwork, View
 
-VIEWS = 4
-T = dict(shift=0.03, zoom=0.3, views=4)
+VIEWS = 2
+SHIFT, ZOOM = 0.01, 0.3
 
 
 def _toward(name: str, network: ImageNetwork, encode_target: Callable[[torch.device], Tensor]) -> Term:
@@ -21,21 +21,21 @@ def _toward(name: str, network: ImageNetwork, encode_target: Callable[[torch.dev
     def bind(canvas: Canvas) -> Loss:
         target = F.normalize(encode_target(canvas.device), dim=-1)
         layout = squares(canvas.box)
-        boxes = canvas.boxes(layout * max(1, T["views"] // len(layout)))
+        boxes = canvas.boxes(layout * max(1, VIEWS // len(layout)))
         inside = canvas.mask / canvas.mask.amax().clamp(min=1e-8)
         framing = "embedding" if bool((inside == 1).all()) else object()
 
         def loss(view: View) -> Tensor:
             def crops() -> Tensor:
                 visible = 0.5 + inside * (view.image - 0.5)
-                return crop(visible, shake(boxes, view.jitter, T["shift"], T["zoom"]), (network.side, network.side))
+                return crop(visible, shake(boxes, view.jitter, SHIFT, ZOOM), (network.side, network.side))
 
             embeddings = F.normalize(view.through(network, framing, crops), dim=-1)
             return (embeddings - target).square().sum(-1).mean(1) / 2
 
         return loss
 
-    return Term(name, bind, start=0.1, end=0.8, models=(network,), static=True)
+    return Term(name, bind, start=0.15, models=(network,), step=0.4, reach=30, detail=0.7, static=True, memory=2**28)
 
 
 def text_distance(network: ImageNetwork, embedding: Tensor) -> Term:

@@ -43,10 +43,12 @@ def identity(network: ImageNetwork, detector: Detector, faces: Tensor) -> Term:
     return Term(
         "face (1 - similarity)",
         bind,
-        start=0.3,
-        end=1.0,
+        start=0.35,
         models=(network, detector),
+        reach=8,
+        detail=0.4,
         static=True,
+        memory=2**28,
         baseline_scale=0.4,
         absent="no face found",
     )

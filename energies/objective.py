@@ -17,7 +17,8 @@ Decoder = Callable[[Tensor], Tensor]
 
 class Reading(NamedTuple):
     energies: Tensor  # (B, K)
-    gradients: Tensor  # (B, K, C, h, w), already confined to each term's mask
+    gradients: Tensor  # (B, K, C, h, w)
+    regions: Tensor  # (B, K, 1, h, w): each term's mask
 
 
 def color_inverse(decode: Decoder, channels: int, device: torch.device) -> Tensor:
@@ -62,13 +63,14 @@ class Objective:
             view = View(self.decode(latent).requires_grad_(), jitter.clone())
             energies = [self.losses[k](view).float() for k in active]
             gradients = [self._gradient(k, energy, latent, view.image) for k, energy in zip(active, energies, strict=True)]
-        return Reading(torch.stack(energies, 1).detach(), torch.stack(gradients, 1))
+        regions = torch.stack([self.masks[k] for k in active], 1).expand(len(latent), -1, -1, -1, -1)
+        return Reading(torch.stack(energies, 1).detach(), torch.stack(gradients, 1), regions)
 
     def _gradient(self, k: int, energy: Tensor, latent: Tensor, image: Tensor) -> Tensor:
         if not energy.requires_grad:
             raise ValueError(f"Energy number {k + 1} gives no gradient. Its loss must be computed from view.image, in torch.")
         if not self.tints[k]:
-            return torch.autograd.grad(energy.sum(), latent, retain_graph=True)[0] * self.masks[k]
+            return torch.autograd.grad(energy.sum(), latent, retain_graph=True)[0]
         gradient = torch.autograd.grad(energy.sum(), image, retain_graph=True)[0]
         error = resize(gradient, self.grid) * (self.masks[k].mean() * image[0].numel() / 2)
-        return torch.einsum("cr,brhw->bchw", self.to_latent, error) * (self.masks[k] > 0)
+        return torch.einsum("cr,brhw->bchw", self.to_latent, error) / self.masks[k].clamp(min=0.05)

@@ -58,4 +58,4 @@ def palette(colors: Tensor, shares: Tensor, name: str = "palette") -> Term:
 
         return loss
 
-    return Term(name, bind, end=1.0, step=0.3, lands=True, tint=True, static=True)
+    return Term(name, bind, start=0.25, step=0.4, reach=1.6, lands=True, tint=True, static=True)

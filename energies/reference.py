@@ -17,7 +17,9 @@ def luma(image: Tensor) -> Tensor:
 
 def stretch(image: Tensor, size: Size) -> Tensor:
     """A resize for inputs of any size, with no gradient to carry."""
-    return F.interpolate(image.cpu(), size, mode="bilinear", antialias=True).to(image.device)
+    # torch's antialiased resize repeats the first row of a picture that is one pixel wide.
+    wide = image.cpu().expand(-1, -1, -1, max(2, image.shape[3]))
+    return F.interpolate(wide, size, mode="bilinear", antialias=True).to(image.device)
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:

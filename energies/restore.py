@@ -12,9 +12,6 @@ from .term import Canvas, Loss, Term
 from .view import View
 
 DEGRADATIONS = ("none", "downscale", "blur", "grayscale")
-# A latent cell's width. An error no finer than this is a tint of the cells, and needs no backward pass.
-CELL = 8
-T = dict(step=0.6, reach=1.0, repeats=3, start=0.0)
 
 
 def restore(reference: Reference, degradation: str, amount: float) -> Term:
@@ -38,5 +35,4 @@ def restore(reference: Reference, degradation: str, amount: float) -> Term:
 
         return loss
 
-    tint = degradation == "downscale" and amount >= CELL and bool(reference.keep.all())
-    return Term("restoration", bind, start=T["start"], end=1.0, step=T["step"], reach=T["reach"], repeats=1 if tint else T["repeats"], lands=True, tint=tint, static=True)
+    return Term("restoration", bind, start=0.05, step=0.6, reach=2, detail=0.7, repeats=4, lands=True, static=True)

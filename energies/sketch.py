@@ -11,13 +11,16 @@ from .term import Canvas, Loss, Term
 from .view import ImageNetwork, View
 
 PIXELS = 256**2
-T = dict(blur=1.2, knee=0.04, off=1.0, step=0.3, start=0.0, end=0.9, wide=1.2, repeats=1)
+EDGE_BLUR = 1.5
+KNEE = 0.025  # the slope, per pixel, that counts as half an edge
+LINE_BLUR = 1.5
+CLUTTER = 0.5  # what stray edges cost in all, beside missed lines
 
 
 def edges(image: Tensor) -> Tensor:
     """0 where `image` is flat, towards 1 on an edge."""
-    slope = slope_squared(blur(image, T["blur"]))
-    return slope / (slope + T["knee"] ** 2)
+    slope = slope_squared(blur(image, EDGE_BLUR))
+    return slope / (slope + KNEE ** 2)
 
 
 def _ink(reference: Reference) -> Tensor | None:
@@ -48,7 +51,7 @@ def lines_of(reference: Reference, network: ImageNetwork | None, device: torch.d
         size = _working_size(picture.size, network)
         if (ink := _ink(picture)) is not None:
             # Hairlines and marker strokes should weigh the same.
-            lines = blur(stretch(ink, size), T["wide"])
+            lines = blur(stretch(ink, size), LINE_BLUR)
             lines = (lines / lines[lines > 0.1 * lines.amax()].quantile(0.8)).clamp(max=1) if lines.any() else lines
         else:
             image, keep = picture.at(size, device)
@@ -67,8 +70,8 @@ def sketch(lines: Tensor, network: ImageNetwork | None = None) -> Term:
         size = _working_size(canvas.size, network)
         target, keep = Reference.whole(lines).fit(size, canvas.device)
         weights = keep * resize(canvas.mask, size)
-        # Lines are rare, so missing one costs as much in all as the whole of the clutter.
-        weights = weights * (target / weighted_mean(target, weights).clamp(min=1e-3) + T["off"] * (1 - target))
+        # Lines are rare, so they are weighed by their own area.
+        weights = weights * (target / weighted_mean(target, weights).clamp(min=1e-3) + CLUTTER * (1 - target))
 
         def loss(view: View) -> Tensor:
             image = resize(view.image, size)
@@ -77,4 +80,5 @@ def sketch(lines: Tensor, network: ImageNetwork | None = None) -> Term:
 
         return loss
 
-    return Term("sketch", bind, start=T["start"], end=T["end"], models=() if network is None else (network,), step=T["step"], static=True, repeats=T["repeats"])
+    models = () if network is None else (network,)
+    return Term("sketch", bind, start=0.0, end=0.85, models=models, step=0.8, reach=0.8, detail=0.5, static=True, memory=len(models) * 2**28)

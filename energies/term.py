@@ -1,10 +1,10 @@
 """What an energy is, and the settings with which it joins a run."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .reference import stretch
 from .resample import Box, Size
@@ -52,11 +52,13 @@ class Term(NamedTuple):
     bind: Energy
     weight: float = 1.0
     start: float = 0.2
-    end: float = 0.9
+    end: float = 1.0
     mask: Tensor | None = None
-    models: tuple[nn.Module, ...] = ()
-    step: float = 0.15
+    models: tuple[Any, ...] = ()  # torch modules
+    step: float = 0.3
     reach: float = 1.0
+    detail: float = 0.0
+    momentum: float = 0.0
     repeats: int = 1
     lands: bool = False
     tint: bool = False

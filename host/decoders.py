@@ -19,7 +19,7 @@ from .memory import managed
 DOWNLOAD = "tiny, download if missing (5 MB, MIT)"
 CHOICES = ("auto", "tiny", "full", DOWNLOAD)
 # Values per output pixel that are held at the peak of a forward and backward pass.
-TINY_VALUES, FULL_VALUES = 620, 6600
+TINY_VALUES, FULL_VALUES = 520, 6600
 
 _tiny_decoders: weakref.WeakValueDictionary[tuple[Path, int], TinyDecoder] = weakref.WeakValueDictionary()
 

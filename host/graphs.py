@@ -56,13 +56,17 @@ class Replayer:
     def _capture(self, latent: Tensor, jitter: Tensor, active: tuple[int, ...]) -> _Captured | None:
         with torch.inference_mode(False), torch.cuda.device(latent.device):
             latent, jitter = latent.clone(), jitter.clone()
-            if self._waits_for_gpu(latent, jitter, active):
+            # A graph allocates apart from the cache, so neither the trial run nor dropped graphs may linger there.
+            torch.cuda.empty_cache()
+            waits = self._waits_for_gpu(latent, jitter, active)
+            torch.cuda.empty_cache()
+            if waits:
                 logging.info("FIGD: a network waits for the GPU in its forward pass, so it runs without a CUDA graph.")
                 return None
             pool = next((captured.graph.pool() for captured in self._graphs.values() if captured), None)
             graph, main, side = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), _stream(latent.device)
             side.wait_stream(main)
-            # Not torch.cuda.graph: it collects garbage and empties the cache, which costs more than the capture.
+            # Not torch.cuda.graph: it collects garbage, which costs more than the capture.
             with torch.cuda.stream(side):
                 graph.capture_begin(pool, capture_error_mode="thread_local")
                 try:

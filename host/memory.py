@@ -1,6 +1,6 @@
 """Our networks under ComfyUI's model management, and the memory that their backward pass needs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import comfy.model_management as management
@@ -58,7 +58,7 @@ class Reservation:
 
     previous_controlnet = None
 
-    def __init__(self, patchers: Sequence[Any], size: int) -> None:
+    def __init__(self, patchers: Iterable[Any], size: int) -> None:
         self.patchers, self.size = patchers, size
 
     def get_models(self) -> list[Any]:

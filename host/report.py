@@ -23,34 +23,46 @@ def _figure(values: Tensor) -> float | None:
     return mean if math.isfinite(mean) else None
 
 
-class Reporter:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.warnings = list(plan.guidance.notes) if plan.guidance else []
-        self._guide: Guide | None = None
-        self._seconds = 0.0
-        self._spans: list[list[torch.cuda.Event]] = []
-        self._read = 0
-        self._points: list[list[tuple[int, float]]] = []
-        self._names: list[str] = []
+class Stopwatch:
+    """Adds up the time of a probe's calls. On a GPU it leaves marks in the queue, and reads them only at the end."""
+
+    def __init__(self) -> None:
+        self.on_host = 0.0
+        self._spans: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
 
     def timed(self, probe: Probe) -> Probe:
         def read(latent: Tensor, jitter: Tensor, active: tuple[int, ...]) -> Reading:
             if not latent.is_cuda:
                 started = time.perf_counter()
                 reading = probe(latent, jitter, active)
-                self._seconds += time.perf_counter() - started
+                self.on_host += time.perf_counter() - started
                 return reading
             stream = torch.cuda.current_stream(latent.device)
             start = stream.record_event(torch.cuda.Event(enable_timing=True))
             reading = probe(latent, jitter, active)
-            self._spans.append([start, stream.record_event(torch.cuda.Event(enable_timing=True))])
+            self._spans.append((start, stream.record_event(torch.cuda.Event(enable_timing=True))))
             return reading
 
         return read
 
+    def seconds(self) -> float:
+        if self._spans:
+            self._spans[-1][1].synchronize()
+        return self.on_host + sum(start.elapsed_time(stop) for start, stop in self._spans) / 1000
+
+
+class Reporter:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.warnings = list(plan.guidance.notes) if plan.guidance else []
+        self.stopwatch = Stopwatch()
+        self._guide: Guide | None = None
+        self._read = 0
+        self._points: list[list[tuple[int, float]]] = []
+        self._names: list[str] = []
+
     def begin(self, guide: Guide, seconds: float) -> None:
-        self._guide, self._seconds = guide, seconds
+        self._guide, self.stopwatch.on_host = guide, seconds
         self._points = [[] for _ in guide.terms]
         names = [term.name for term in guide.terms]
         counts = Counter(names)
@@ -83,12 +95,9 @@ class Reporter:
         if guide is None or guidance is None or guidance.decoding is None:
             return ["FIGD: no step was guided." if guidance else "FIGD: sampling with fused sources."]
         lines = [self._line(guide, k, None if final is None else _figure(final[:, k])) for k in range(len(guide.terms))]
-        for start, stop in self._spans:
-            stop.synchronize()
-            self._seconds += start.elapsed_time(stop) / 1000
         steps = len({record.step for record in guide.records})
         return [
-            f"FIGD: guided {steps} of {guide.schedule.steps} steps with '{guide.rule.method}'; the energies added {self._seconds:.2f} s.",
+            f"FIGD: guided {steps} of {guide.schedule.steps} steps with '{guide.rule.method}'; the energies added {self.stopwatch.seconds():.2f} s.",
             *lines,
             f"Decoder: {guidance.decoding.label}. {guidance.decoding.advice}".strip(),
         ]

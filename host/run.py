@@ -70,7 +70,7 @@ class _Run:
             check_exact_gradient(model, guider.conds, self.options.method)
             guider.model_options["transformer_options"]["optimized_attention_override"] = plain_attention
             size += int(8 * model.model.memory_required([2 * self.shape[0], *self.shape[1:]]))
-        return Reservation([self.decoding.patcher, *(managed(module) for module in modules_of(self.terms, self.decoding))], size)
+        return Reservation({self.decoding.patcher, *map(managed, modules_of(self.terms, self.decoding))}, size)
 
     def memory_advice(self) -> str:
         mends = ["a smaller picture or batch", "fewer energies"]
@@ -114,11 +114,11 @@ class _Run:
         """The SAMPLER_SAMPLE wrapper. The models are loaded by now."""
         if (fusion := self.plan.fusion) is not None:
             target = guider.inner_model.process_latent_in(fusion.target.to(noise)).reshape(1, *self.flat[1:])
-            tau = fusion.tau.to(noise)
             if fusion.printed_sources:
-                self.fuse = lambda denoiser: posterior.as_printed(denoiser, target, fusion.printed_sources, self.noise)
+                self.fuse = posterior.as_printed(target, fusion.printed_sources, self.noise)
             else:
-                self.fuse = lambda denoiser: posterior.fuse(denoiser, target, tau, self.noise)
+                tau = fusion.tau.to(noise)
+                self.fuse = posterior.fusing(target, posterior.observe(target, tau, extra_args.get("seed") or 0), tau, self.noise)
         if self.decoding is None:
             self.reporter.finish()
             return executor(guider, sigmas, extra_args, callback, noise, *args, **kwargs)
@@ -127,8 +127,8 @@ class _Run:
         like = noise.reshape(self.flat)
         schedule = Schedule(sigmas.tolist(), self.noise, self.sampling.percent_to_sigma)
         probe = RowProbe(self.terms, self.decoding, like, shortcut=self.options.method == "figd")
-        rule = Rule(self.options.method, self.options.inner_steps, self.options.draws)
-        guide = self.guide = Guide(self.terms, self.reporter.timed(probe), schedule, rule, like, extra_args.get("seed") or 0, through_denoiser)
+        rule = Rule(self.options.method, self.options.inner_steps, self.options.draws, self._stride(schedule))
+        guide = self.guide = Guide(self.terms, self.reporter.stopwatch.timed(probe), schedule, rule, like, extra_args.get("seed") or 0, through_denoiser)
         self.denoise_mask = args[1] if len(args) > 1 else kwargs.get("denoise_mask")
         self.reporter.begin(guide, time.perf_counter() - started)
 
@@ -145,12 +145,18 @@ class _Run:
         probe.finish()
         return samples
 
+    def _stride(self, schedule: Schedule) -> int:
+        """On a large picture the full VAE costs three steps' time, so unless it was asked for it guides every other step."""
+        assert self.decoding is not None
+        slow = self.decoding.tiny is None and self.shape[-2:].numel() * self.decoding.scale**2 > 768**2
+        return 2 if slow and self.options.decoder == "auto" and self.options.method == "figd" and schedule.steps >= 12 else 1
+
     def _predict(self, executor: Any, x: Tensor, sigma: Tensor, model_options: dict[str, Any], *args: Any, **kwargs: Any) -> Tensor:
         """The PREDICT_NOISE wrapper: guide(fuse(cfg)), with any ControlNet inside."""
         seen: dict[str, Any] = {}
 
         def watch(cfg: dict[str, Any]) -> Tensor:
-            seen.update(cfg)
+            seen.update({key: cfg.get(key) for key in ("uncond", "cond_scale", "cond_denoised", "uncond_denoised")})
             return cfg["denoised"]
 
         options = {**model_options, "sampler_post_cfg_function": [*model_options.get("sampler_post_cfg_function", ()), watch]}

@@ -1,10 +1,20 @@
 """Face identity networks in ONNX format, converted to torch so that they have a gradient."""
 
 from pathlib import Path
+from typing import Any
 
 from .network import Network, Part
 
 SIDE = 112
+
+
+def _any_batch(model: Any) -> Any:
+    """Exporters write the flattening before the embedding as a Reshape, often to one row. Flatten takes any batch."""
+    reshapes = [node for node in model.graph.node if node.op_type == "Reshape"]
+    if len(reshapes) == 1:
+        reshapes[0].op_type = "Flatten"
+        del reshapes[0].input[1:], reshapes[0].attribute[:]
+    return model
 
 
 def from_file(path: Path) -> Network:
@@ -23,5 +33,5 @@ def from_file(path: Path) -> Network:
     scales_itself = any(node.op_type == "Sub" for node in graph.node[:3])
     mean, std = ((0.0,), (1 / 255,)) if scales_itself else ((0.5,), (0.5,))
     # The last layer of ArcFace networks can overflow in half precision.
-    part = Part(onnx2torch.convert(model), SIDE, mean, std, lambda m, pixels: m(pixels).flatten(1), half=False)
+    part = Part(onnx2torch.convert(_any_batch(model)), SIDE, mean, std, lambda m, pixels: m(pixels).flatten(1), half=False)
     return Network("a face identity network", {"identity": lambda: part})

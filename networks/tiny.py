@@ -1,5 +1,7 @@
 """Decoders in the layout of TAESD (Boer Bohan), arranged for a quick backward pass."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,13 +13,31 @@ def _conv(source: int = WIDTH, target: int = WIDTH, bias: bool = True) -> nn.Con
     return nn.Conv2d(source, target, 3, padding=1, bias=bias)
 
 
+class _Rectified(torch.autograd.Function):
+    """relu(conv(x) + skip) with frozen weights. Its gradient needs only the signs, which take half the memory or less."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, conv: nn.Conv2d, skip: Tensor | None) -> Tensor:
+        y = conv(x) if skip is None else conv(x).add_(skip)
+        if context.needs_input_grad[0]:
+            context.save_for_backward(y > 0, conv.weight)
+        return y.relu_()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor | None]:
+        positive, weight = context.saved_tensors
+        gradient = gradient * positive
+        return F.conv_transpose2d(gradient, weight, padding=1), None, gradient if context.needs_input_grad[2] else None
+
+
 class _Block(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.conv = nn.Sequential(_conv(), nn.ReLU(True), _conv(), nn.ReLU(True), _conv())
+        self.conv = nn.Sequential(_conv(), nn.Identity(), _conv(), nn.Identity(), _conv())
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.conv(x).add_(x).relu_()
+        inner = _Rectified.apply(_Rectified.apply(x, self.conv[0], None), self.conv[2], None)
+        return _Rectified.apply(inner, self.conv[4], x)
 
 
 def _doubling(conv: nn.Conv2d) -> nn.ConvTranspose2d:

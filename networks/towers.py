@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from .network import Part
 
-STYLE_BLOCKS = 3
+STYLE_BLOCKS = 1
+MAP_BLOCKS = 3
 BLOCK_LISTS = ("resblocks", "blocks", "layers", "layer")
 
 
@@ -27,26 +28,14 @@ def _copy(model: nn.Module, depth: int | None = None) -> Any:
     return copy.deepcopy(model, {} if blocks is None else {id(blocks): copy.deepcopy(blocks[:depth])}).float()
 
 
-def patch_tokens(model: nn.Module, pixels: Tensor, chosen: slice) -> Tensor:
-    """The outputs (N, L, T, C) of the `chosen` blocks, without class and register tokens."""
+def patch_features(model: nn.Module, pixels: Tensor, block: int = -1) -> Tensor:
+    """The output (N, C, h, w) of one block, without class and register tokens."""
     outputs: list[Tensor] = []
-    hooks = [block.register_forward_hook(lambda _, __, output: outputs.append(output)) for block in list(_blocks(model) or ())[chosen]]
-    try:
+    with list(_blocks(model) or ())[block].register_forward_hook(lambda _, __, output: outputs.append(output)):
         model(pixels)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    tokens = torch.stack([output[0] if isinstance(output, tuple) else output for output in outputs], 1)
-    return tokens[:, :, -math.isqrt(tokens.shape[2]) ** 2 :]
-
-
-def _early_features(model: nn.Module, pixels: Tensor) -> Tensor:
-    return patch_tokens(model, pixels, slice(None))
-
-
-def _patch_map(model: nn.Module, pixels: Tensor) -> Tensor:
-    tokens = patch_tokens(model, pixels, slice(-1, None))[:, 0]
-    return tokens.mT.unflatten(2, (math.isqrt(tokens.shape[1]), -1))
+    tokens = outputs[0][0] if isinstance(outputs[0], tuple) else outputs[0]
+    side = math.isqrt(tokens.shape[1])
+    return tokens[:, -side * side :].mT.unflatten(2, (side, side))
 
 
 def tower_parts(
@@ -54,6 +43,6 @@ def tower_parts(
 ) -> dict[str, Callable[[], Any]]:
     parts: dict[str, Callable[[], Any]] = {"embedding": lambda: Part(_copy(model), side, mean, std, embed)}
     if _blocks(model) is not None:
-        parts["texture"] = lambda: Part(_copy(model, STYLE_BLOCKS), side, mean, std, _early_features)
-        parts["map"] = lambda: Part(_copy(model), side, mean, std, _patch_map)
+        parts["texture"] = lambda: Part(_copy(model, STYLE_BLOCKS), side, mean, std, patch_features)
+        parts["map"] = lambda: Part(_copy(model, MAP_BLOCKS), side, mean, std, patch_features)
     return parts

@@ -2,6 +2,7 @@
 
 from comfy_api.latest import ComfyExtension, io
 
+from ..host.routes import add_routes
 from .appearance import ImageEnergy, PaletteEnergy, StyleEnergy, TextEnergy
 from .fusion import FuseSources, FusionDecode, JointSourceFusion
 from .loading import LoadNetwork
@@ -31,4 +32,5 @@ NODES: list[type[io.ComfyNode]] = [
 
 class Extension(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
+        add_routes()
         return NODES

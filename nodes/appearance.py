@@ -16,7 +16,11 @@ from .terms import ENERGIES, chained, energy_output, ignore_input, term_inputs, 
 
 
 class StyleEnergy(Node):
-    """Pulls toward the brushwork, texture and colours of a reference."""
+    """Pulls toward the brushwork, texture and colours of a reference.
+
+    Expect the reference's surface and colours, not its painter's way of drawing things. Start earlier (0.2) to let the
+    style reshape the subject, or later (0.6) to protect it. Use `ignore` to leave out a frame or a signature.
+    """
 
     TITLE, GROUP = "Style Energy", ENERGIES
 
@@ -27,7 +31,7 @@ class StyleEnergy(Node):
             io.Image.Input("image", tooltip="The style. A batch counts as one pooled style."),
             ignore_input(),
             number("color", 1.0, 0, 1, "How far the reference's colours come along. 0 keeps the prompt's."),
-            *term_inputs(0.2, 0.9),
+            *term_inputs(0.45, 1.0),
         ], [energy_output()]
 
     @classmethod
@@ -36,7 +40,11 @@ class StyleEnergy(Node):
 
 
 class PaletteEnergy(Node):
-    """Pulls toward a set of colours in given shares, typed or taken from a picture. Needs no network."""
+    """Pulls toward a set of colours in given shares, typed or taken from a picture. Needs no network.
+
+    Colours without a share split what the others leave. Include a dark and a light colour, or the picture loses its
+    contrast. Guidance gets close to the colours but does not lock them. Chain nodes with masks for a palette per region.
+    """
 
     TITLE, GROUP = "Palette Energy", ENERGIES
 
@@ -47,7 +55,7 @@ class PaletteEnergy(Node):
             io.String.Input("colors", default="#264653 40%, #2a9d8f, #e9c46a, #e76f51", multiline=True, tooltip=tooltip),
             io.Image.Input("image", optional=True, tooltip="A picture whose colours are the palette, in place of the typed ones."),
             ignore_input(),
-            *term_inputs(0.2, 1.0),
+            *term_inputs(0.25, 1.0),
         ], [energy_output()]
 
     @classmethod
@@ -58,7 +66,11 @@ class PaletteEnergy(Node):
 
 
 class TextEnergy(Node):
-    """Pulls toward what a text describes, as CLIP sees it, apart from the prompt."""
+    """Pulls toward what a text describes, as CLIP sees it, apart from the prompt.
+
+    It helps most with a mask, with a negative weight, or on a model that ignores the words. A text that is too long for
+    the network is refused, not cut.
+    """
 
     TITLE, GROUP = "Text Energy", ENERGIES
 
@@ -67,7 +79,7 @@ class TextEnergy(Node):
         return [
             NetworkSocket.Input("network", tooltip="A CLIP or SigLIP model with its text encoder."),
             io.String.Input("text", default="a sunflower", multiline=True, tooltip="What the picture should show."),
-            *term_inputs(0.1, 0.8),
+            *term_inputs(0.15, 1.0),
         ], [energy_output()]
 
     @classmethod
@@ -79,7 +91,10 @@ class TextEnergy(Node):
 
 
 class ImageEnergy(Node):
-    """Pulls toward the content of a reference, but not its layout."""
+    """Pulls toward the content of a reference, but not its layout.
+
+    It works with an empty prompt too. Lower the weight if the picture turns busy. For the layout, use Map Energy.
+    """
 
     TITLE, GROUP = "Image Similarity Energy", ENERGIES
 
@@ -89,7 +104,7 @@ class ImageEnergy(Node):
             tower_input("An image encoder, such as DINOv2 or CLIP."),
             io.Image.Input("image", tooltip="What the picture should resemble. A batch counts as one pooled target."),
             ignore_input(),
-            *term_inputs(0.1, 0.8),
+            *term_inputs(0.15, 1.0),
         ], [energy_output()]
 
     @classmethod

@@ -26,7 +26,11 @@ def _sources(image: Tensor | None, mask: Tensor | None, letter: str, weight: flo
 
 
 class FuseSources(Node):
-    """Fuses aligned pictures of one scene, or composes masked ones. Needs no model."""
+    """Fuses aligned pictures of one scene, or composes masked ones. Needs no model.
+
+    For clean, aligned sources this node's picture is the result. The sources must line up already. Grey and colour may
+    come in either order. A mask here marks what to use, so invert Load Image's MASK for a cut-out.
+    """
 
     TITLE, GROUP = "Fuse Sources", FUSION
 
@@ -63,7 +67,11 @@ class FuseSources(Node):
 
 
 class JointSourceFusion(Node):
-    """Makes a model sample pictures that agree with fused sources, healing their seams and gaps."""
+    """Makes a model sample pictures that agree with fused sources, healing their seams and gaps.
+
+    Connect both outputs to a sampler, and its result to Fusion Decode. Below a fidelity of about 0.5, prompts and energies
+    reshape the picture. A model can invent detail, so never use the result for diagnosis or as evidence.
+    """
 
     TITLE, GROUP = "Joint Source Fusion", FUSION
 
@@ -88,7 +96,11 @@ class JointSourceFusion(Node):
 
 
 class FusionDecode(Node):
-    """Decodes at the sources' size, and puts back their detail wherever the sampler kept to them."""
+    """Decodes at the sources' size, and puts back their detail wherever the sampler kept to them.
+
+    Use it in place of VAE Decode after Joint Source Fusion. Where the sampler changed the picture, you get the model's
+    version, enlarged to the sources' size.
+    """
 
     TITLE, GROUP = "Fusion Decode", FUSION
 

@@ -14,7 +14,11 @@ from .terms import Chain, to_terms
 
 
 class Measure(Node):
-    """Scores a batch of pictures by energies, and sorts it best first."""
+    """Scores a batch of pictures by energies, and sorts it best first.
+
+    For best-of-N, sample a batch and take the first picture with Image From Batch. An energy that also guided the
+    pictures flatters them, so compare settings with another network.
+    """
 
     TITLE = "Measure Energy"
 

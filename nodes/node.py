@@ -23,17 +23,10 @@ def _check_bounds(inputs: list[Any], values: dict[str, Any]) -> None:
 
 
 class Node(io.ComfyNode):
-    """A subclass's name makes its id, and its docstring its description."""
+    """A subclass's name makes its id, and its docstring its help page, whose first line is the description."""
 
     TITLE: ClassVar[str]
     GROUP: ClassVar[str] = "FIGD"
-    ID: ClassVar[str]
-    ABOUT: ClassVar[str]
-
-    def __init_subclass__(cls) -> None:
-        # ComfyUI runs nodes as subclasses of its own making, which inherit these.
-        if "TITLE" in vars(cls):
-            cls.ID, cls.ABOUT = f"FIGD_{cls.__name__}", cls.__doc__ or ""
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
@@ -47,7 +40,8 @@ class Node(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         inputs, outputs = cls.sockets()
-        return io.Schema(cls.ID, display_name=cls.TITLE, category=cls.GROUP, description=cls.ABOUT, inputs=inputs, outputs=outputs)
+        about = (cls.__doc__ or "").partition("\n")[0]
+        return io.Schema(f"FIGD_{cls.__name__}", display_name=cls.TITLE, category=cls.GROUP, description=about, inputs=inputs, outputs=outputs)
 
     @classmethod
     def execute(cls, **inputs: Any) -> io.NodeOutput:

@@ -28,7 +28,12 @@ def _stock_input(name: str, kind: Any, settings: dict[str, Any]) -> Any:
 
 
 class KSampler(Node):
-    """The stock KSampler, steered toward one or more energies."""
+    """The stock KSampler, steered toward one or more energies.
+
+    Use it as you would the KSampler, and connect the VAE and an energy. Leave `strength` at 1 at first: 0.5 is subtle,
+    and 2 lets the energy win over the prompt. The chart shows each energy against its first value, with its window as a
+    bar. A line that stays flat needs more weight or a wider window. Warnings appear under the chart.
+    """
 
     TITLE = "FIGD KSampler"
 
@@ -50,7 +55,11 @@ class KSampler(Node):
 
 
 class ApplyGuidance(Node):
-    """Makes a model follow energies in any sampler, detailer or upscaler."""
+    """Makes a model follow energies in any sampler, detailer or upscaler.
+
+    With the stock KSampler it gives exactly what FIGD KSampler gives. Several in a row add their energies. Masks are
+    stretched over whatever the sampler makes, so leave them off for samplers that work on tiles or crops.
+    """
 
     TITLE = "Apply FIGD Guidance"
 
@@ -66,7 +75,12 @@ class ApplyGuidance(Node):
 
 
 class Options(Node):
-    """Settings that most graphs do not need: the method, the decoder, and slower ways to guide harder."""
+    """Settings that most graphs do not need: the method, the decoder, and slower ways to guide harder.
+
+    If the report says that it used the connected VAE, pick the decoder entry that downloads the tiny one: it is several
+    times faster and needs a tenth of the memory. `freedom` and `lgd_mc` differentiate the diffusion model, and are here
+    for comparison. Leave time travel off for distilled models.
+    """
 
     TITLE = "FIGD Options"
 

@@ -17,7 +17,11 @@ from .terms import ENERGIES, chained, energy_output, ignore_input, term_inputs, 
 
 
 class FaceEnergy(Node):
-    """Pulls the face in the picture toward a person, in whatever pose it has."""
+    """Pulls the face in the picture toward a person, in whatever pose it has.
+
+    The prompt must make a face: steps in which none is found are skipped, and counted in the report. For two people, chain
+    two nodes with a mask each. A face under about 64 px has too few pixels to carry a likeness; guide a detailer instead.
+    """
 
     TITLE, GROUP = "Face ID Energy", ENERGIES
 
@@ -27,7 +31,7 @@ class FaceEnergy(Node):
             NetworkSocket.Input("network", tooltip="A face identity network: AuraFace, or an ArcFace .onnx file."),
             NetworkSocket.Input("detector", tooltip="The YuNet face detector."),
             io.Image.Input("image", tooltip="One or several photos of the person."),
-            *term_inputs(0.3, 1.0),
+            *term_inputs(0.35, 1.0),
         ], [energy_output(), io.Image.Output(display_name="face", tooltip="The face that was found in each photo, aligned.")]
 
     @classmethod
@@ -38,7 +42,11 @@ class FaceEnergy(Node):
 
 
 class MapEnergy(Node):
-    """Pulls toward the layout of a reference, as a parser, a depth network or DINOv2 sees it."""
+    """Pulls toward the layout of a reference, as a parser, a depth network or DINOv2 sees it.
+
+    A parser keeps where the hair, eyes and mouth are; a depth network keeps shapes; DINOv2 keeps shapes and much of the
+    look. A reference of another aspect is fitted inside the picture, and the margins stay free.
+    """
 
     TITLE, GROUP = "Map Energy (parsing, depth, layout)", ENERGIES
 
@@ -60,7 +68,11 @@ class MapEnergy(Node):
 
 
 class SketchEnergy(Node):
-    """Pulls the picture's edges onto the lines of a drawing or a photo. Needs no network."""
+    """Pulls the picture's edges onto the lines of a drawing or a photo. Needs no network.
+
+    It gives rough control of the layout on a model that has no ControlNet. Check the `lines` output: a drawing's strokes
+    are taken as they are, and anything else is traced. Raise the weight for a closer, plainer result.
+    """
 
     TITLE, GROUP = "Sketch Energy", ENERGIES
 
@@ -70,7 +82,7 @@ class SketchEnergy(Node):
             io.Image.Input("image", tooltip="A drawing, dark on light or light on dark, or a photo."),
             NetworkSocket.Input("network", optional=True, tooltip="A line drawing network, in place of the plain edge filter."),
             ignore_input(),
-            *term_inputs(0.0, 0.9),
+            *term_inputs(0.0, 0.85),
         ], [energy_output(), io.Image.Output(display_name="lines", tooltip="The lines that it will follow.")]
 
     @classmethod
@@ -81,7 +93,11 @@ class SketchEnergy(Node):
 
 
 class RestoreEnergy(Node):
-    """Makes a picture that agrees with a small, blurred, grey or partly masked one."""
+    """Makes a picture that agrees with a small, blurred, grey or partly masked one.
+
+    To inpaint, pick `none` and give a mask of what to keep. For a colour layout, pick `downscale` with an amount of 32 or
+    more. The result can be no sharper than the model's VAE.
+    """
 
     TITLE, GROUP = "Restoration Energy", ENERGIES
 
@@ -96,7 +112,7 @@ class RestoreEnergy(Node):
                 tooltip="What it lacks: 'downscale' upscales or sets a colour layout, 'grayscale' colourises, 'none' with a mask inpaints.",
             ),
             number("amount", 8.0, 1, 256, "The factor of the downscale, or the radius of the blur, in pixels of the new picture.", 0.5),
-            *term_inputs(0.0, 1.0),
+            *term_inputs(0.05, 1.0),
         ], [energy_output()]
 
     @classmethod

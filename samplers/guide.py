@@ -57,22 +57,26 @@ class Guide:
         self.terms, self.probe, self.schedule, self.rule = terms, probe, schedule, rule
         self.gradient_scope = gradient_scope
         self.offset = torch.zeros_like(like, dtype=torch.float32)
-        self.mask: Tensor | float = 1.0
+        self.mask = like.new_ones(())
         self.records: list[Record] = []
         self.windows = [self._window(term) for term in terms]
         self.next_step = 0
         self._allowances = [
-            figd.allowance(term, [schedule.step(i, i) for i in window]) for term, window in zip(terms, self.windows, strict=True)
+            figd.allowance(term, [schedule.step(i, i) for i in window] * rule.every) for term, window in zip(terms, self.windows, strict=True)
         ]
         self._jitters = draw_jitter(JITTERS, seed).to(like.device)
         self._generator = torch.Generator().manual_seed(seed ^ 0x5EED)
         self._probes = 0
         self._first: dict[int, Tensor] = {}
-        self._mom = {}
+        self._carried: dict[int, Tensor] = {}
 
     def _window(self, term: Term) -> list[int]:
-        steps = self.schedule.window(term.start, term.end)
-        return [i for i in steps if self.rule.method != "figd" or figd.gain(term, self.schedule.step(i, i)) > 0]
+        def usable(steps: list[int]) -> list[int]:
+            return [i for i in steps if self.rule.method != "figd" or figd.gain(term, self.schedule.step(i, i)) > 0]
+
+        # A run of very few steps can leap into a window, or right over it.
+        steps = usable(self.schedule.window(term.start, term.end)) or usable(self.schedule.window(term.start, term.end, True))
+        return [i for i in steps if (self.schedule.steps - 1 - i) % self.rule.every == 0] or steps
 
     def __call__(self, denoiser: Denoiser, x: Tensor, sigma: Tensor) -> Tensor:
         """The clean prediction, in the sampler's frame. The first call to reach a step kicks; further calls do not."""
@@ -93,8 +97,6 @@ class Guide:
         if index < first:
             return index, Step(1, 1), ()
         self.next_step = index + 1
-        if index % self.rule.every and index + 1 < self.schedule.steps:
-            return index, Step(1, 1), ()
         return index, self.schedule.step(first, index), tuple(k for k, window in enumerate(self.windows) if index in window)
 
     def _kick(self, kick: Tensor) -> None:
@@ -102,15 +104,18 @@ class Guide:
 
     def _read(self, latent: Tensor, active: tuple[int, ...]) -> tuple[Reading, Tensor]:
         """A reading in which whatever is not finite counts as zero, and the raw figures (3, B, K) for the record."""
-        energies, gradients = self.probe(latent, self._jitters[self._probes % JITTERS], active)
+        energies, gradients, regions = self.probe(latent, self._jitters[self._probes % JITTERS], active)
         self._probes += 1
         norms = gradients.flatten(2).norm(dim=2)
         sound = (energies + norms).isfinite()
-        reading = Reading(torch.where(sound, energies, 0), torch.where(sound[..., None, None, None], gradients, 0))
+        reading = Reading(torch.where(sound, energies, 0), torch.where(sound[..., None, None, None], gradients, 0), regions)
         return reading, torch.stack([energies, norms, norms])
 
     def _figd(self, estimate: Estimate, index: int, step: Step, active: tuple[int, ...]) -> Tensor:
-        rounds = {k: self.terms[k].repeats * self.rule.inner_steps for k in active}
+        rounds = {k: self.rule.inner_steps * (self.terms[k].repeats if step.s < figd.REPEATS_BELOW else 1) for k in active}
+        # A step that stands for several passes on their share, and is as much larger as that falls short of their sum.
+        share = 1 - (1 - step.share) ** self.rule.every
+        stride = self.rule.every * step.share / share
         latent = estimate.denoised
         for turn in range(max(rounds.values())):
             now = tuple(k for k in active if turn < rounds[k])
@@ -118,37 +123,38 @@ class Guide:
             if turn == 0:
                 self.records.append(Record(index, now, Readback(values)))
             shifts = []
-            for k, energy, gradient in zip(now, reading.energies.unbind(1), reading.gradients.unbind(1), strict=True):
-                term = self.terms[k]
+            for k, energy, gradient, region in zip(now, *(part.unbind(1) for part in reading), strict=True):
+                term, first = self.terms[k], self._first.get(k, energy)
                 if term.weight < 0:
-                    self._first[k] = torch.where(self._first[k] > 0, self._first[k], energy) if k in self._first else energy
-                limit = term.step * figd.gain(term, step) * self._allowances[k] * self.rule.every / rounds[k]
-                if figd.R["mom"] and not term.tint:
-                    gradient = self._mom[k] = gradient + figd.R["mom"] * self._mom.get(k, 0)
-                shifts.append(figd.descend(term, limit, energy, gradient * self.mask, self._first.get(k, energy)))
+                    first = self._first[k] = torch.where(first > 0, first, energy)
+                if term.momentum:
+                    gradient = self._carried[k] = gradient + term.momentum * self._carried.get(k, 0)
+                limit = term.step * figd.gain(term, step) * self._allowances[k] * stride / rounds[k]
+                shifts.append(figd.descend(term, limit, share, energy, gradient, region * (self.mask > 0), first))
             latent = latent + figd.combine(shifts)
-        return (latent - estimate.denoised) * step.share
+        return (latent - estimate.denoised) * share
 
-    def _direction(self, reading: Reading, active: tuple[int, ...]) -> Tensor:
-        """Each term's gradient at unit RMS, weighted and summed. With one term, the published codes do just this."""
-        pairs = zip((self.terms[k] for k in active), reading.gradients.unbind(1), strict=True)
-        return torch.stack([term.weight * term.baseline_scale * published.unit(gradient) for term, gradient in pairs]).sum(0)
+    def _weighted(self, reading: Reading, active: tuple[int, ...], normalised: bool = True) -> Tensor:
+        """The terms' gradients, weighted and summed; each at unit RMS first, as the published codes have it for their one."""
+        total = torch.zeros_like(reading.gradients[:, 0])
+        for k, gradient in zip(active, (reading.gradients * reading.regions).unbind(1), strict=True):
+            total += self.terms[k].weight * (self.terms[k].baseline_scale * published.unit(gradient) if normalised else gradient)
+        return total
 
     def _published(self, estimate: Estimate, index: int, step: Step, active: tuple[int, ...]) -> Tensor:
         reading, values = self._read(estimate.denoised, active)
         self.records.append(Record(index, active, Readback(values)))
         if self.rule.method == "mpgd":
-            return published.mpgd_kick(self._direction(reading, active), estimate, step)
-        weighted = [self.terms[k].weight * gradient for k, gradient in zip(active, reading.gradients.unbind(1), strict=True)]
-        return published.figd_kick(torch.stack(weighted).sum(0), step)
+            return published.mpgd_kick(self._weighted(reading, active), estimate, step)
+        return published.figd_kick(self._weighted(reading, active, normalised=False), step)
 
     def _monte_carlo(self, latent: Tensor, step: Step, active: tuple[int, ...]) -> tuple[Reading, Tensor]:
         """LGD-MC: the gradient of -log mean exp(-E) over draws around the clean prediction."""
         noise = torch.randn(self.rule.draws, 1, *latent.shape[1:], generator=self._generator).to(latent.device)
         readings, values = zip(*(self._read(latent + published.lgd_radius(step) * draw, active) for draw in noise), strict=True)
-        energies, gradients = (torch.stack(part) for part in zip(*readings, strict=True))
+        energies, gradients, regions = (torch.stack(part) for part in zip(*readings, strict=True))
         weights = (-energies).softmax(0)[..., None, None, None]
-        return Reading(energies.mean(0), (weights * gradients).sum(0)), torch.stack(values).mean(0)
+        return Reading(energies.mean(0), (weights * gradients).sum(0), regions[0]), torch.stack(values).mean(0)
 
     def _through_denoiser(self, denoiser: Denoiser, x: Tensor, sigma: Tensor, level: float) -> Tensor:
         index, step, active = self._enter(level)
@@ -159,7 +165,7 @@ class Guide:
             estimate = denoiser(x, sigma)
         clean = estimate.denoised.detach()
         reading, values = self._monte_carlo(clean, step, active) if self.rule.method == "lgd_mc" else self._read(clean, active)
-        direction = self._direction(reading, active)
+        direction = self._weighted(reading, active)
         with self.gradient_scope():
             (pulled,) = torch.autograd.grad(estimate.denoised, x, direction.clone())
         estimate = Estimate(clean, None if estimate.steer is None else estimate.steer.detach())

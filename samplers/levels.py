@@ -4,6 +4,7 @@ Noise-, v- and x0-prediction models have alpha = 1 in ComfyUI's coordinates. Flo
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 from torch import Tensor
@@ -72,7 +73,8 @@ class Schedule(NamedTuple):
         """The last step that starts at or above `sigma`; -1 if there is none."""
         return sum(start >= sigma * (1 - 1e-4) for start in self.sigmas[:-1]) - 1
 
-    def window(self, start: float, end: float) -> list[int]:
-        """The steps between two percentages, which mean what they mean on Apply ControlNet."""
+    def window(self, start: float, end: float, crossing: bool = False) -> list[int]:
+        """The steps that start between two percentages, as on Apply ControlNet. `crossing` adds one that enters from above."""
         high, low = self.percent_to_sigma(start), self.percent_to_sigma(end)
-        return [i for i in range(self.steps) if low <= self.sigmas[i] <= high and self.sigmas[i + 1] < self.sigmas[i]]
+        moves = enumerate(pairwise(self.sigmas))
+        return [i for i, (now, then) in moves if then < now and low <= now and (then < high if crossing else now <= high)]

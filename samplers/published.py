@@ -14,7 +14,7 @@ MPGD_STEP = 15.0
 # FreeDoM's scale is undefined at cfg 1. This stands in for it: about its mid-window value on the pocket model at cfg 3.
 STEER_AT_CFG_1 = 0.1
 # Eq. 4's temperature, per latent element. The energies are means, so this keeps rho independent of the picture's size.
-TEMPERATURE = 0.002
+TEMPERATURE = 0.01
 
 
 def rms(x: Tensor) -> Tensor:

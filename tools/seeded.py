@@ -137,7 +137,7 @@ class _IdentityBlock(nn.Module):
         return self.body(x) + self.skip(x)
 
 
-def install_identity(path: Path, depths: tuple[int, ...] = (3, 13, 30, 3)) -> None:
+def install_identity(path: Path, depths: tuple[int, ...] = (3, 13, 30, 3)) -> nn.Module:
     """An ONNX file with the layers of AuraFace and ArcFace's ResNet-100."""
     torch.manual_seed(0)
     layers: list[nn.Module] = [nn.Conv2d(3, 64, 3, 1, 1), nn.PReLU(64)]
@@ -145,3 +145,4 @@ def install_identity(path: Path, depths: tuple[int, ...] = (3, 13, 30, 3)) -> No
         layers += [_IdentityBlock(source, width, 2), *(_IdentityBlock(width, width, 1) for _ in range(depth - 1))]
     model = nn.Sequential(*layers, nn.BatchNorm2d(512), nn.Flatten(), nn.Linear(512 * 49, 512), nn.BatchNorm1d(512)).eval()
     torch.onnx.export(model, (torch.zeros(1, 3, 112, 112),), path, opset_version=11, dynamo=False)
+    return model

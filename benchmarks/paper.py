@@ -1,0 +1,110 @@
+"""The paper's style experiments, on any checkpoint and network: Tables 1 and 3, and Figures 2, 3 and 8.
+
+For the paper's own setting: --base COMFYUI --checkpoint sd-v1-4.safetensors --network CLIP_FILE --size 512 --cfg 5
+--styles FOLDER --prompts "a cat wearing glasses" --controlnet CANNY_FILE
+"""
+
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from matplotlib.figure import Figure
+
+from tools import pictures
+from tools.inprocess import pack
+
+from . import judges, published, styles
+from .studio import Studio, main, planes, table
+from .styles import COLUMNS, Scores, score
+
+ROWS = [(method, steps) for method in ("freedom", "mpgd", "lgd_mc") for steps in (100, 50)] + [("figd_paper", n) for n in (100, 50, 30)]
+PAIRED = ["Style, ours minus this", "Subject, ours minus this"]
+
+
+def _gram(studio: Studio) -> styles.MakeEnergy:
+    return partial(published.gram_energy, studio.network(studio.arguments.network))
+
+
+def _against_ours(studio: Studio, references: list[torch.Tensor], rows: dict[str, Scores], name: str) -> None:
+    ours = score(studio, styles.style_energy(studio), references)
+    plain = score(studio, None, references)
+    table(
+        ["Method", *COLUMNS, *PAIRED],
+        [["unguided, 20 steps", *plain.means, "", ""], ["figd (default), 20 steps", *ours.means, "", ""]]
+        + [[label, *scores.means, *ours.against(scores)] for label, scores in rows.items()],
+    )
+    columns = [references, plain.shown, ours.shown, *(scores.shown for scores in rows.values())]
+    pictures.sheet(["reference", "unguided", "figd (default), 20 steps", *rows], list(zip(*columns, strict=True)), studio.out / f"{name}.jpg")
+
+
+def table1(studio: Studio) -> None:
+    """Each baseline with its own published energy and settings."""
+    references, wanted = styles.references(studio), studio.arguments.only
+    rows = {
+        f"{method}, {steps} steps": score(studio, _gram(studio), references, steps=steps, options=published.options(method))
+        for method, steps in ROWS
+        if not wanted or f"{method}:{steps}" in wanted
+    }
+    _against_ours(studio, references, rows, "table1")
+
+
+def like_for_like(studio: Studio) -> None:
+    """Every method with our Style Energy and decoder, at several strengths, so that they can be compared at equal subject."""
+    references, energy, rows = styles.references(studio), styles.style_energy(studio, **published.WINDOW), {}
+    for method, steps, strength in [("freedom", 100, 1), ("freedom", 100, 0.5), ("mpgd", 100, 1), ("mpgd", 100, 0.5), ("figd_paper", 50, 1)]:
+        if not studio.arguments.only or f"{method}:{steps}" in studio.arguments.only:
+            settings = {"steps": steps, "strength": strength, "options": published.options(method, "auto")}
+            rows[f"{method}, {steps} steps, strength {strength}"] = score(studio, energy, references, **settings)
+    _against_ours(studio, references, rows, "like-for-like")
+
+
+def table3(studio: Studio) -> None:
+    """Style with a ControlNet. The edges' F-score stands in for the paper's CLIP score against the sketch."""
+    edges = studio.edges(studio.plain(tuple(studio.arguments.prompts[:1]), seed=5))
+    ways: dict[str, dict[str, Any]] = {
+        "ControlNet alone": {"make": None},
+        "figd (default), 20 steps": {"make": styles.style_energy(studio)},
+        "figd_paper, 100 steps": {"make": _gram(studio), "steps": 100, "options": published.options("figd_paper")},
+        "freedom, 100 steps": {"make": _gram(studio), "steps": 100, "options": published.options("freedom")},
+    }
+    rows = []
+    for label, way in ways.items():
+        scores = score(studio, styles=styles.references(studio), each=1, control=edges, **way)
+        followed = judges.edge_score(planes(studio.edges(torch.cat(scores.shown)))[:, :1] > 0.5, planes(edges)[:, :1] > 0.5)
+        rows.append([label, *scores.means, followed.mean()])
+    table(["Method", *COLUMNS, "Edge F-score"], rows)
+
+
+def gradient_norms(studio: Studio) -> None:
+    """Figures 2 and 3: the gradient in the clean prediction, the exact one through the denoiser, and FIGD's stand-in for it."""
+    figure = Figure(figsize=(12, 2.9), layout="constrained")
+    energy = published.gram_energy(studio.network(studio.arguments.network), styles.own_references()[0], {"start_percent": 0, "end_percent": 1})
+    options, reporter = studio.call("FIGD_Options", method="freedom")[0], pack("host.report").Reporter
+    for axes, steps in zip(figure.subplots(1, 4, sharey=True), (200, 100, 50, 30), strict=True):
+        with patch.object(reporter, "begin", autospec=True, side_effect=reporter.begin) as begin:
+            studio.latents(tuple(studio.arguments.prompts[:1]), energy, steps=steps, options=options)
+        guide = begin.call_args.args[1]
+        _, clean, exact = torch.stack([record.values.tensor()[:, 0, 0] for record in guide.records], 1)
+        bound = torch.tensor([2 * (1 + guide.schedule.step(r.step, r.step).s ** 2) ** 0.5 for r in guide.records])
+        for label, norms in {"in the clean prediction": clean, "exact, in the state": exact, "FIGD's bound": bound * clean}.items():
+            axes.semilogy([record.step for record in guide.records], norms, label=label)
+        axes.set(title=f"{steps} steps", xlabel="step")
+    figure.axes[0].set_ylabel("norm of the gradient")
+    figure.axes[-1].legend()
+    figure.savefig(studio.out / "gradient-norms.png", dpi=80)
+
+
+def ladder(studio: Studio) -> None:
+    """Figure 8, for the default rule."""
+    references, strengths = styles.own_references(), (0.25, 0.5, 1, 2, 4)
+    rungs = [score(studio, styles.style_energy(studio), references, each=4, strength=strength) for strength in strengths]
+    table(["Strength", *COLUMNS], [[str(strength), *rung.means] for strength, rung in zip(strengths, rungs, strict=True)])
+    columns = [references, score(studio, None, references, each=4).shown, *(rung.shown for rung in rungs)]
+    labels = ["reference", "unguided", *(f"strength {strength}" for strength in strengths)]
+    pictures.sheet(labels, list(zip(*columns, strict=True)), studio.out / "ladder.jpg")
+
+
+if __name__ == "__main__":
+    only = {"nargs": "+", "help": "only these baselines, such as freedom:100"}
+    main(__doc__, {part.__name__: part for part in (table1, like_for_like, table3, ladder, gradient_norms)}, only=only, **styles.OPTIONS)

@@ -1,0 +1,72 @@
+"""Scoring one way of guiding over a set of style references, prompts and seeds."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from scipy import stats
+from torch import Tensor
+
+from tools import pictures
+from tools.layout import DATA
+
+from . import judges
+from .studio import Studio, planes, subject
+
+OPTIONS: dict[str, dict[str, Any]] = {
+    "network": {"default": "vit-base-patch16-224", "help": "the guiding network, as Load Energy Network lists it"},
+    "styles": {"type": Path, "default": DATA / "styles", "help": "a folder of style references"},
+    "prompts": {"nargs": "+", "default": ["daisy", "sunflower", "tulip", "woman"]},
+}
+COLUMNS = ["Style", "Subject", "Colour"]
+
+MakeEnergy = Callable[[Tensor], Any]
+
+
+class Scores(NamedTuple):
+    figures: Tensor  # (pictures, 3): the style ratio, the subject's probability and the colour ratio
+    shown: list[Tensor]  # one picture for each reference
+
+    @property
+    def means(self) -> list[Tensor]:
+        return list(self.figures.nanmean(0))
+
+    def against(self, other: "Scores") -> list[str]:
+        """The mean paired difference in style and in subject, with its 95% confidence interval."""
+        difference = (self.figures - other.figures)[:, :2]
+        margins = stats.t.ppf(0.975, len(difference) - 1) * difference.std(0) / len(difference) ** 0.5
+        return [f"{mean:+.2f} ± {margin:.2f}" for mean, margin in zip(difference.mean(0), margins, strict=True)]
+
+
+def references(studio: Studio) -> list[Tensor]:
+    return [pictures.as_tensor(file) for file in sorted(studio.arguments.styles.iterdir())]
+
+
+def own_references() -> list[Tensor]:
+    """Pictures that no default was tuned on, and that the docs may show."""
+    drawn = [pictures.strokes(), pictures.glass(), pictures.woodcut(), pictures.sample("immunohistochemistry")]
+    return [pictures.as_tensor(image) for image in drawn]
+
+
+def style_energy(studio: Studio, **inputs: Any) -> MakeEnergy:
+    return lambda image: studio.call("FIGD_StyleEnergy", network=studio.network(studio.arguments.network), image=image, **inputs)[0]
+
+
+def palette_energy(studio: Studio, **inputs: Any) -> MakeEnergy:
+    return lambda image: studio.call("FIGD_PaletteEnergy", image=image, **inputs)[0]
+
+
+def score(studio: Studio, make: MakeEnergy | None, styles: Sequence[Tensor], each: int | None = None, **inputs: Any) -> Scores:
+    """Every prompt with every seed for each style, or only `each` pictures for each. Without `make`, nothing guides."""
+    figures, shown, seeds = [], [], studio.arguments.seeds
+    every = studio.arguments.prompts * len(seeds)
+    for index, style in enumerate(styles):
+        prompts = tuple((every[index:] + every[:index])[:each])
+        seed = seeds[index % len(seeds)] + 10 * (index // len(seeds))
+        plain = studio.plain(prompts, seed, **inputs)
+        guided = studio.pictures(prompts, make(style), seed, **inputs) if make else plain
+        trio = planes(guided), planes(plain), planes(style)
+        figures.append(torch.stack([judges.style_ratio(*trio), subject(guided, prompts), judges.colour_ratio(*trio)], 1))
+        shown.append(guided[:1])
+    return Scores(torch.cat(figures), shown)

@@ -1,0 +1,23 @@
+"""Guidance under ComfyUI's memory flags, which need a process of their own: streamed.py BASE RESULT FLAGS..."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+
+def kicks():
+    """What one guided step adds, through the full VAE alone and through the UNet too."""
+    import kit
+
+    run = {"steps": 1, "denoise": 0.5, "side": 128}
+    energy = kit.custom(lambda view: (view.image - 0.9).square().mean((1, 2, 3)), start=0.0, lands=True)
+    return [kit.guided(energy, options=kit.options(method=m, decoder="full"), **run)[0] - kit.stock(**run) for m in ("figd", "freedom")]
+
+
+if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).resolve().parents[1]))
+    from tools.inprocess import boot
+
+    boot(Path(sys.argv[1]), *sys.argv[3:])
+    torch.save(kicks(), sys.argv[2])

@@ -1,0 +1,121 @@
+"""One set of laws for every energy."""
+
+import copy
+
+import kit
+import pytest
+import torch
+from kit import CPU
+
+from comfyui_figd.energies.dense import dense_map, face_map
+from comfyui_figd.energies.embedding import image_distance, text_distance
+from comfyui_figd.energies.faces import TEMPLATE
+from comfyui_figd.energies.identity import aligned_faces, identity
+from comfyui_figd.energies.objective import Objective
+from comfyui_figd.energies.palette import colors_of, palette
+from comfyui_figd.energies.reference import Reference
+from comfyui_figd.energies.restore import restore
+from comfyui_figd.energies.sketch import lines_of, sketch
+from comfyui_figd.energies.style import gram
+from comfyui_figd.energies.term import Canvas
+from comfyui_figd.energies.view import View
+from comfyui_figd.samplers.guide import Guide, Rule
+from comfyui_figd.samplers.levels import Estimate, Noise, Schedule
+from tools import pictures
+
+SIZE = (64, 96)
+IMAGES = kit.picture(1, SIZE, 3).movedim(-1, 1)
+PHOTO = torch.nn.functional.interpolate(pictures.as_tensor(pictures.sample("astronaut")).movedim(-1, 1), SIZE, mode="area")
+REFERENCE = Reference.whole(PHOTO)
+
+
+def part(name, role):
+    """A copy that ComfyUI has not moved to a GPU or halved."""
+    original = kit.network(name).part(role)
+    return copy.deepcopy(original, {id(vars(original).get("_figd_patcher")): None}).to(CPU, torch.float32)
+
+
+class FixedDetector:
+    """A face in the middle of every frame: detection has no gradient, so the laws hold for a fixed one."""
+
+    side = 32
+
+    def __call__(self, image):
+        points = torch.cat([torch.tensor([[0.0, 0.0], [112, 112]]), torch.tensor(TEMPLATE)]) / 112 * 0.4 + 0.3
+        return torch.cat([points.flatten(), torch.ones(1)]).expand(len(image), 1, 15)
+
+
+MAKERS = {
+    "style": lambda: gram(part("vit", "texture"), REFERENCE),
+    "palette": lambda: palette(*colors_of(REFERENCE)),
+    "text": lambda: text_distance(part("clip", "embedding"), kit.network("clip").part("text")("a rose")),
+    "image": lambda: image_distance(part("vit", "embedding"), REFERENCE),
+    "face": lambda: identity(part("identity.onnx", "identity"), FixedDetector(), aligned_faces(FixedDetector(), REFERENCE, 112, CPU)),
+    "map": lambda: dense_map(part("vit", "map"), REFERENCE),
+    "face map": lambda: face_map(part("vit", "map"), FixedDetector(), REFERENCE),
+    "sketch": lambda: sketch(lines_of(REFERENCE, None, CPU)),
+    "sketch by network": lambda: sketch(lines_of(REFERENCE, part("lines.pth", "lines"), CPU), part("lines.pth", "lines")),
+    **{kind: lambda kind=kind: restore(REFERENCE, kind, 4) for kind in ("none", "downscale", "blur", "grayscale")},
+}
+
+
+@pytest.fixture(scope="module", params=MAKERS)
+def term(request):
+    return MAKERS[request.param]()
+
+
+@pytest.fixture(scope="module")
+def loss(term):
+    return term.bind(Canvas.of(SIZE, CPU))
+
+
+def test_the_gradient_matches_finite_differences(loss):
+    image = IMAGES[:1].clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(loss(View(image)).sum(), image)
+    step = 0.01 * gradient / gradient.norm()
+    with torch.no_grad():
+        change = (loss(View(image + step)) - loss(View(image - step))).item() / 2
+    assert change == pytest.approx((gradient * step).sum().item(), rel=0.05)
+
+
+def test_an_image_scores_the_same_alone_and_in_a_batch(loss):
+    alone = torch.cat([loss(View(image[None])) for image in IMAGES])
+    torch.testing.assert_close(loss(View(IMAGES)), alone, rtol=1e-3, atol=1e-6)
+    assert (alone > 0).all()
+
+
+def test_it_is_lowest_at_its_reference(term, loss):
+    if term.name == "text":
+        assert loss(View(IMAGES)).unique().numel() == 3
+    else:
+        assert loss(View(PHOTO)) < loss(View(torch.cat([IMAGES, 1 - PHOTO]))).min()
+
+
+def test_it_moves_nothing_outside_its_mask(term):
+    mask = torch.zeros(1, 1, *SIZE)
+    mask[..., 16:64] = 1
+    terms, latent = [term._replace(mask=mask, start=0, end=1)], IMAGES[:1]
+    objective = Objective(terms, lambda z: z, latent, SIZE, shortcut=True)
+    guide = Guide(terms, objective, Schedule([0.8, 0.5, 0], Noise(), lambda percent: 1 - percent), Rule(), latent)
+    guide(lambda x, sigma: Estimate(x), latent, torch.tensor([0.8]))
+    assert (guide.offset * mask).any() and not (guide.offset * (1 - mask)).any()
+    assert objective.measure(latent + 0.05 * guide.offset, guide._jitters[0]) < objective.measure(latent, guide._jitters[0])
+
+
+def test_the_backward_pass_uses_nothing_that_a_mac_lacks(loss):
+    seen, stack = set(), [loss(View(IMAGES[:1].clone().requires_grad_())).grad_fn]
+    while stack:
+        if (function := stack.pop()) is not None and function not in seen:
+            seen.add(function)
+            stack += [following for following, _ in function.next_functions]
+    assert not [f.name() for f in seen if f.name().startswith(("Upsample", "GridSampler", "AdaptiveAvg"))]
+
+
+def test_terms_on_one_network_share_its_pass_and_one_decode():
+    encoder, calls = part("clip", "embedding"), []
+    terms = [image_distance(encoder, REFERENCE), text_distance(encoder, torch.ones(16))]
+    objective = Objective(terms, lambda z: calls.append("decode") or z, IMAGES[:1], SIZE, shortcut=False)
+    encoder.register_forward_hook(lambda *_: calls.append("network"))
+    reading = objective(IMAGES[:1], torch.rand(128, 4), (0, 1))
+    assert calls == ["decode", "network"]
+    assert abs(kit.cosine(*reading.gradients[0])) < 0.99

@@ -1,0 +1,58 @@
+"""Face ID with a real detector and a real identity network."""
+
+import re
+
+import kit
+import pytest
+import torch
+from kit import energy_of, portrait
+
+from tools.inprocess import call
+
+pytestmark = kit.needs_faces
+
+
+def face(image, **inputs):
+    return call("FIGD_FaceEnergy", network=kit.network("MobileFaceNet.onnx"), detector=kit.network("yunet_final.pth"), image=image, **inputs)
+
+
+def test_a_person_is_near_themselves_in_another_pose_and_far_from_a_stranger():
+    from torchvision.transforms.functional import rotate
+
+    energy, photo = face(portrait("female_90"))[0], portrait("female_90", 384)
+    turned = rotate(photo.flip(2).movedim(-1, 1), 15).movedim(1, -1).roll(40, 2)
+    assert energy_of(turned, energy) < 0.25 and energy_of(portrait("male_91"), energy) > 0.7
+
+
+def test_a_face_that_fills_the_photo_is_found():
+    aligned = face(portrait("female_90"))[1]
+    filling = torch.nn.functional.interpolate(aligned.movedim(-1, 1), 1024, mode="bilinear").movedim(1, -1)
+    assert aligned.shape == (1, 112, 112, 3) and energy_of(portrait("female_90"), face(filling)[0]) < 0.2
+
+
+def test_the_photo_without_a_face_is_named():
+    with pytest.raises(ValueError, match="Face ID Energy: No face was found in photo 2 of 'image'"):
+        face(torch.cat([portrait("male_90"), kit.picture(size=(512, 512))]))
+
+
+def test_each_mask_picks_its_own_person():
+    her, him = portrait("female_90"), portrait("male_91")
+    both, left = torch.cat([her, him], 2), kit.left_half()
+    assert energy_of(both, face(her, mask=left)[0]) < 0.3 and energy_of(both, face(him, mask=1 - left)[0]) < 0.3
+    assert energy_of(both, face(him, mask=left)[0]) > 0.7
+
+
+def test_similarity_rises_and_steps_without_a_face_are_counted():
+    energy = face(portrait("female_90"))[0]
+    report = kit.guided(energy, positive=kit.text("woman portrait"), side=192, steps=10)[1]
+    before, after = map(float, re.search(r"face \(1 - similarity\): (\S+) -> (\S+)", report).groups())
+    assert after < before - 0.15
+    corner = torch.zeros(1, 96, 96)
+    corner[:, :4, :4] = 1
+    assert re.search(r"no face found in (\d) of \1 updates", kit.guided(face(portrait("female_90"), mask=corner)[0])[1])
+
+
+def test_a_face_map_compares_faces_wherever_they_are():
+    energy, shown = call("FIGD_MapEnergy", network=kit.network("vit"), image=portrait("male_91"), detector=kit.network("yunet_final.pth"))
+    assert shown.shape == (1, 256, 256, 3)
+    assert energy_of(portrait("male_91").roll(90, 2), energy) < 0.7 * energy_of(portrait("female_90"), energy)

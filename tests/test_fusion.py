@@ -1,0 +1,177 @@
+"""Fusing sources, without the model and with it."""
+
+import kit
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from kit import picture
+
+from benchmarks import fusion_scores
+from comfyui_figd.fusion.modes import MODES
+from tools import pictures, seeded
+from tools.inprocess import call
+from tools.layout import DATA
+from tools.pocket_flow import as_flow
+
+PHOTO = pictures.as_tensor(pictures.sample("astronaut"), 128)
+OTHER = pictures.as_tensor(pictures.sample("coffee"), 128)
+COLUMNS = torch.arange(128).expand(1, 128, 128)
+GAP = {"mask_a": (COLUMNS < 48).float(), "mask_b": (COLUMNS >= 80).float()}
+FLOORS = {"infrared": ("ir_visible", 0.63, 0.88), "medical": ("medical", 0.69, 0.84), "focus": ("focus", 0.74, 1.35), "exposure": ("exposure", 0.82, 1.54)}
+
+modes = st.sampled_from(list(MODES))
+sizes = st.tuples(st.integers(1, 70), st.integers(1, 70))
+
+
+def fuse(a, b=None, mode="blend", **inputs):
+    return call("FIGD_FuseSources", image_a=a, image_b=b, mode=mode, **inputs)
+
+
+def sampled(sources, model=None, energy=None, sampler=None, vae=None, **inputs):
+    vae = vae or kit.pocket()[2]
+    model, latent = call("FIGD_JointSourceFusion", model=model or kit.pocket()[0], vae=vae, sources=sources, **inputs)
+    run = {"model": model, "latent_image": latent, "steps": 10} | (sampler or {})
+    samples = kit.guided(energy, **run)[0] if energy else kit.stock(**run)
+    return call("FIGD_FusionDecode", samples={"samples": samples}, vae=vae, sources=sources)[0]
+
+
+def texture(image):
+    return image.diff(dim=1).square().mean() + image.diff(dim=2).square().mean()
+
+
+@pytest.mark.skipif(not (DATA / "fusion").exists(), reason="needs the fusion pairs under FIGD_DATA")
+@pytest.mark.parametrize("mode", FLOORS)
+def test_the_scores_reach_their_floors(mode):
+    folder, qabf, vif = FLOORS[mode]
+    pairs = [[pictures.as_tensor(file) for file in sorted(pair.iterdir())] for pair in (DATA / "fusion" / folder).iterdir()]
+    scores = [fusion_scores.score(*(255 * x[0].numpy() for x in (fuse(a, b, mode)[0], a, b))) for a, b in pairs]
+    assert np.mean([s["Qabf"] for s in scores]) >= qabf and np.mean([s["VIF"] for s in scores]) >= vif
+
+
+@given(modes, sizes, st.integers(2, 4), st.sampled_from([0.0, 1.0]))
+def test_identical_sources_give_themselves(mode, size, count, brightness):
+    image = brightness * picture(size=size)
+    torch.testing.assert_close(fuse(image.repeat(count, 1, 1, 1), mode=mode)[0], image, atol=1e-4, rtol=0)
+
+
+@given(modes, sizes, st.integers(0, 99), st.floats(0, 1), st.booleans())
+def test_any_pair_gives_a_picture_in_gamut_whichever_comes_first(mode, size, seed, balance, masked):
+    a, b = picture(seed, size), torch.cat([picture(seed + 1, size)[..., :1]] * 3, -1)
+    mask = (picture(seed + 2, size)[..., 0] > 0.5).float() if masked else None
+    image, weights, _ = fuse(a, b, mode, balance=balance, mask_a=mask)
+    assert image.shape == weights.shape == a.shape and image.min() >= 0 and image.max() <= 1
+    torch.testing.assert_close(fuse(b, a, mode, balance=1 - balance, mask_b=mask)[0], image, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_balance_and_masks_choose_between_the_sources(mode):
+    distances = [(fuse(PHOTO, OTHER, mode, balance=balance)[0] - PHOTO).abs().mean() for balance in (0.0, 0.3, 0.5, 0.7, 1.0)]
+    assert distances == sorted(distances) and distances[0] < 0.01
+    hidden = [torch.where(COLUMNS[..., None] < 64, PHOTO, fill) for fill in (0.0, 1.0)]
+    torch.testing.assert_close(*(fuse(a, OTHER, mode, mask_a=kit.left_half(128))[0] for a in hidden))
+
+
+def test_a_hot_object_in_a_dark_saturated_area_is_bright_and_keeps_the_hue():
+    visible, thermal = torch.tensor([0.0, 0.05, 0.35]).expand(1, 96, 96, 3), torch.zeros(1, 96, 96, 1)
+    thermal[:, 40:56, 40:56] = 0.95
+    image = fuse(thermal, visible, "infrared")[0][0]
+    assert image[48, 48].min() > 0.7 and image[4, 4].tolist() == pytest.approx([0, 0.05, 0.35], abs=0.05)
+    assert (image[..., 2] >= image[..., 1] - 1e-5).all() and (image[..., 1] >= image[..., 0] - 1e-5).all()
+
+
+def test_a_focus_stack_takes_each_half_from_its_sharp_frame():
+    soft = torch.nn.functional.avg_pool2d(PHOTO.movedim(-1, 1), 7, 1, 3, count_include_pad=False).movedim(1, -1)
+    left = COLUMNS[..., None] < 64
+    assert (fuse(PHOTO.where(left, soft), soft.where(left, PHOTO), "focus")[0] - PHOTO).abs().mean() < 0.003
+
+
+def test_a_chain_a_batch_alpha_and_a_smaller_copy_all_count_as_sources():
+    three = picture(count=3)
+    chained = fuse(three[2:], sources=fuse(three[:1], three[1:2])[2])[0]
+    torch.testing.assert_close((chained, fuse(three)[0]), (three.mean(0, keepdim=True),) * 2)
+    rgba = torch.cat([PHOTO, GAP["mask_a"][..., None]], -1)
+    torch.testing.assert_close(fuse(rgba, OTHER)[0], fuse(PHOTO, OTHER, mask_a=GAP["mask_a"])[0])
+    assert fuse(picture(size=(33, 50)), picture(size=(101, 151)))[0].shape == (1, 101, 151, 3)
+
+
+REFUSED = {
+    r"only one source \(128 x 128\)": lambda: fuse(PHOTO),
+    "differ in aspect ratio: 128 x 128, 128 x 64": lambda: fuse(PHOTO, OTHER[:, :64]),
+    "The masks leave nothing": lambda: fuse(PHOTO, OTHER, mask_a=torch.zeros(1, 8, 8), mask_b=torch.zeros(1, 8, 8)),
+    "'mask_b' has no picture": lambda: fuse(picture(count=2), mask_b=torch.ones(1, 8, 8)),
+    "the limits are 64 sources": lambda: fuse(picture(count=65)),
+    "Connect this node's LATENT": lambda: sampled(fuse(PHOTO, OTHER)[2], sampler={"latent_image": {"samples": torch.zeros(1, 4, 8, 8)}}),
+    "Fusion Decode: 'samples' is 128 x 64": lambda: call(
+        "FIGD_FusionDecode", samples={"samples": torch.zeros(1, 4, 8, 16)}, vae=kit.pocket()[2], sources=fuse(PHOTO, OTHER)[2]
+    ),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_bad_sources_are_refused(message):
+    with pytest.raises(ValueError, match=message):
+        REFUSED[message]()
+
+
+@pytest.mark.parametrize("sampler", ["euler", "euler_ancestral", "dpmpp_2m", "euler_cfg_pp", "uni_pc"])
+@pytest.mark.parametrize("flow", [False, True])
+def test_full_fidelity_is_the_model_free_picture_at_the_sources_own_size(sampler, flow):
+    image, _, sources = fuse(PHOTO[:, :101, :115], OTHER[:, :101, :115], "exposure")
+    model = as_flow(kit.pocket()[0]) if flow else None
+    result = sampled(sources, model, sampler={"sampler_name": sampler}, fidelity=1.0, megapixels=0.005)
+    torch.testing.assert_close(result, image, atol=1e-3, rtol=0)
+
+
+def test_fidelity_runs_from_the_sources_to_the_prompt_without_washing_out():
+    image, _, sources = fuse(PHOTO, OTHER)
+    results = [sampled(sources, fidelity=fidelity) for fidelity in (0.9, 0.6, 0.2)]
+    distances = [(result - image).abs().mean() for result in results]
+    assert distances == sorted(distances) and distances[0] < 0.004
+    assert texture(results[2]) > 0.8 * texture(kit.decoded(kit.stock(side=128, steps=10)))
+
+
+@pytest.mark.parametrize("flow", [False, True])
+def test_a_gap_is_painted_and_the_rest_is_kept(flow):
+    image, weights, sources = fuse(PHOTO, OTHER, **GAP)
+    result = sampled(sources, as_flow(kit.pocket()[0]) if flow else None)
+    assert not weights[:, :, 48:80].any()
+    assert texture(result[:, :, 52:76]) > 5 * texture(image[:, :, 52:76])
+    assert (result - image)[:, :, :24].abs().mean() < 0.01
+
+
+def test_a_seam_is_healed_but_a_mask_between_equal_pictures_is_left_alone():
+    halves = {"mask_a": kit.left_half(128), "mask_b": 1 - kit.left_half(128)}
+    image, _, sources = fuse(PHOTO, OTHER, **halves)
+    cut, healed = ((x[:, :, 64] - x[:, :, 63]).abs().mean() for x in (image, sampled(sources)))
+    assert healed < 0.5 * cut
+    assert (sampled(fuse(PHOTO, PHOTO, **halves)[2]) - PHOTO).abs().max() < 0.1
+
+
+def test_fusion_and_guidance_work_together_in_either_order():
+    sources, energy = fuse(PHOTO, OTHER)[2], kit.palette()
+    guided_first, guided_last = sampled(sources, kit.patched(energy), fidelity=0.4), sampled(sources, energy=energy, fidelity=0.4)
+    assert torch.equal(guided_first, guided_last)
+    assert kit.energy_of(guided_last, energy) < 0.5 * kit.energy_of(sampled(sources, fidelity=0.4), energy)
+
+
+def test_the_printed_formula_gives_the_mean_of_the_sources_latents():
+    model, vae = kit.pocket()[0], kit.pocket()[2]
+    fused, latent = call("FIGD_JointSourceFusion", model=model, vae=vae, sources=fuse(PHOTO, OTHER, "focus")[2], method="as printed")
+    mean = call("VAEEncode", vae=vae, pixels=torch.cat([PHOTO, OTHER]))[0]["samples"].mean(0)
+    assert kit.cosine(kit.stock(model=fused, latent_image=latent, steps=30, scheduler="karras"), mean) > 0.995
+
+
+def test_large_sources_are_sampled_at_the_models_own_size():
+    sources = fuse(picture(size=(1500, 1000), count=2))[2]
+    latent = call("FIGD_JointSourceFusion", model=kit.pocket()[0], vae=kit.pocket()[2], sources=sources)[1]
+    assert latent["samples"].shape == (1, 4, 78, 52)
+    torch.testing.assert_close(call("FIGD_FusionDecode", samples=latent, vae=kit.pocket()[2], sources=sources)[0], sources.image.movedim(1, -1))
+
+
+def test_a_single_frame_5d_model_can_fuse():
+    image, _, sources = fuse(picture(count=2))
+    wan = seeded.diffusion_model("wan")
+    texts = {"positive": wan.conditioning, "negative": wan.conditioning}
+    torch.testing.assert_close(sampled(sources, wan.model, sampler=texts, vae=seeded.vae("wan"), fidelity=1.0), image, atol=1e-3, rtol=0)

@@ -1,0 +1,199 @@
+"""Loading: each format against its own library, where files may lie, and what may not be loaded."""
+
+import json
+import pickle
+import sys
+
+import comfy.clip_vision
+import folder_paths
+import kit
+import open_clip
+import pytest
+import torch
+import transformers
+from kit import MODELS, TOWER
+from kit import fresh_network as load
+from safetensors.torch import load_file, save_file
+
+from comfyui_figd.host import library
+from comfyui_figd.networks.downloads import NETWORKS
+from tools import seeded
+from tools.inprocess import call
+
+IMAGE = kit.picture(count=2).movedim(-1, 1)
+
+
+def pixels(part, image=IMAGE):
+    return (image - part.mean) / part.std
+
+
+@pytest.fixture(autouse=True)
+def seeded_networks():
+    kit.install_networks()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def test_open_clip_embeddings_and_features_are_open_clips_own():
+    theirs, ours = open_clip.create_model(f"local-dir:{MODELS / 'clip'}").eval(), load("clip")
+    seen = pixels(ours.part("embedding"))
+    torch.testing.assert_close(ours.part("text")("a red rose"), theirs.encode_text(open_clip.tokenize(["a red rose"], 16))[0])
+    torch.testing.assert_close(ours.part("embedding")(IMAGE), theirs.encode_image(seen))
+    first, third = theirs.visual.forward_intermediates(seen, indices=[0, 2])["image_intermediates"]
+    torch.testing.assert_close((ours.part("texture")(IMAGE), ours.part("map")(IMAGE)), (first, third))
+    assert len(ours.part("texture").model.transformer.resblocks) == 1
+
+
+def test_a_bare_clip_file_is_recognised_whatever_it_is_called():
+    seeded.install_clip(MODELS / "deep" / "er" / "from openai (1).bin")
+    ours, theirs = load("deep/er/from openai (1).bin"), open_clip.create_model("ViT-B-16-quickgelu").eval()
+    theirs.load_state_dict(load_file(MODELS / "deep" / "er" / "from openai (1).bin"))
+    torch.testing.assert_close(ours.part("text")("a cat"), theirs.encode_text(open_clip.tokenize(["a cat"]))[0])
+    assert ours.part("texture")(torch.rand(1, 3, 224, 224)).shape == (1, 768, 14, 14)
+    assert library.problem_with("deep\\er\\from openai (1).bin") is None
+
+
+def test_a_siglip_tower_loads_through_open_clip():
+    vision = {"image_size": 256, "timm_model_name": "vit_base_patch32_siglip_256", "timm_pool": "map", "timm_proj": "none"}
+    config = kit.OPEN_CLIP | {"embed_dim": 768, "custom_text": True, "vision_cfg": vision}
+    (MODELS / "siglip").mkdir()
+    (MODELS / "siglip" / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    theirs = open_clip.create_model(f"local-dir:{MODELS / 'siglip'}", load_weights=False).eval()
+    save_file(theirs.state_dict(), MODELS / "siglip" / "open_clip_model.safetensors")
+    ours, image = load("siglip"), torch.rand(1, 3, 256, 256)
+    torch.testing.assert_close(ours.part("embedding")(image), theirs.encode_image(pixels(ours.part("embedding"), image)))
+    assert ours.part("texture")(image).shape == (1, 768, 8, 8)
+
+
+def _depth():
+    backbone = transformers.Dinov2Config(**TOWER | {"patch_size": 14}, out_indices=[1, 2, 3, 4], reshape_hidden_states=False)
+    sizes = {"reassemble_hidden_size": 64, "neck_hidden_sizes": [8] * 4, "fusion_hidden_size": 8, "initializer_range": 0.3}
+    return transformers.DepthAnythingForDepthEstimation(transformers.DepthAnythingConfig(backbone_config=backbone, **sizes))
+
+
+FOLDERS = {
+    "vit": (lambda: transformers.ViTForImageClassification(transformers.ViTConfig(**TOWER)), "embedding", lambda m, x: m.vit(x)[0][:, 0]),
+    "dinov2": (lambda: transformers.Dinov2Model(transformers.Dinov2Config(**TOWER)), "embedding", lambda m, x: m(x).pooler_output),
+    "clip": (
+        lambda: transformers.CLIPModel(transformers.CLIPConfig(vision_config=TOWER, text_config={"num_hidden_layers": 1})),
+        "embedding",
+        lambda m, x: m.visual_projection(m.vision_model(x).pooler_output),
+    ),
+    "segformer": (lambda: transformers.SegformerForSemanticSegmentation(transformers.SegformerConfig(num_labels=19)), "map", lambda m, x: m(x).logits),
+    "depth": (_depth, "map", lambda m, x: m(x).predicted_depth[:, None]),
+}
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_transformers_folder_gives_what_transformers_gives_and_can_guide(name):
+    build, role, read = FOLDERS[name]
+    theirs = build().eval()
+    theirs.save_pretrained(MODELS / "folders" / name)
+    ours = load(f"folders/{name}")
+    image = torch.rand(1, 3, ours.part(role).side, ours.part(role).side)
+    torch.testing.assert_close(ours.part(role)(image), read(theirs, pixels(ours.part(role), image)))
+    assert "Warning" not in kit.guided(call("FIGD_MapEnergy", network=ours, image=kit.picture())[0], steps=3)[1]
+
+
+def test_a_transformers_clip_folder_reads_text():
+    from tools.layout import HOST
+
+    theirs = FOLDERS["clip"][0]().eval()
+    theirs.save_pretrained(MODELS / "with text")
+    tokenizer = transformers.CLIPTokenizer.from_pretrained(HOST / "comfy" / "sd1_tokenizer")
+    tokenizer.save_pretrained(MODELS / "with text")
+    expected = theirs.text_projection(theirs.text_model(**tokenizer(["a cat"], return_tensors="pt")).pooler_output)[0]
+    torch.testing.assert_close(load("with text").part("text")("a cat"), expected, atol=1e-5, rtol=0)
+    with pytest.raises(ValueError, match="longer than the 77 tokens"):
+        load("with text").part("text")("cat " * 80)
+
+
+STOCK = {
+    "clip_vision_model": {"hidden_act": "quick_gelu", "projection_dim": 32},
+    "siglip_vision_model": {"hidden_act": "gelu_pytorch_tanh", "image_mean": [0.5] * 3, "image_std": [0.5] * 3},
+    "dinov2": {"layer_norm_eps": 1e-6, "use_swiglu_ffn": True, "image_size": 518},
+}
+
+
+@pytest.mark.parametrize("kind", STOCK)
+def test_the_stock_clip_vision_gives_its_own_features_and_can_guide(kind, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(TOWER | {"model_type": kind, "num_channels": 3} | STOCK[kind]))
+    with torch.inference_mode():
+        vision = comfy.clip_vision.ClipVisionModel(str(tmp_path / "config.json"))
+        seeded.fill(vision.model)
+        part = library.as_network(vision).part("texture")
+        image = torch.rand(1, 3, vision.image_size, vision.image_size)
+        ours = part(image).flatten(2).mT
+        theirs = vision.model(pixel_values=pixels(part, image).to(next(vision.model.parameters()).device), intermediate_output=0)[1]
+    torch.testing.assert_close(ours, theirs[:, -ours.shape[1] :].cpu(), atol=2e-3, rtol=1e-3)
+    assert "Warning" not in kit.guided(kit.style(network=vision), steps=4)[1]
+    folder = kit.BASE / "models" / "clip_vision"
+    folder.mkdir(exist_ok=True)
+    save_file(vision.get_sd(), folder / f"{kind}.safetensors")
+    torch.testing.assert_close(load(f"{kind}.safetensors").part("texture")(image).flatten(2).mT, ours)
+
+
+def test_an_onnx_network_gives_what_it_was_exported_from_at_any_batch():
+    theirs, image = seeded.install_identity(MODELS / "exported.onnx", (1, 1, 1, 1)), torch.rand(2, 3, 112, 112)
+    torch.testing.assert_close(load("exported.onnx").part("identity")(image), theirs(2 * image - 1))
+
+
+def test_networks_in_another_programs_folder_are_found(tmp_path, monkeypatch):
+    from utils.extra_config import load_extra_path_config
+
+    monkeypatch.setitem(folder_paths.folder_names_and_paths, "figd", ([str(MODELS)], set()))
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs" / "renamed.pt").write_bytes((MODELS / "lines.pth").read_bytes())
+    (tmp_path / "extra.yaml").write_text(json.dumps({"other": {"base_path": str(tmp_path), "figd": "theirs"}}))
+    load_extra_path_config(tmp_path / "extra.yaml")
+    assert load("renamed.pt").kind == "a line drawing network"
+
+
+@pytest.mark.parametrize("source", ["lines.pth", "identity.onnx", "clip/open_clip_model.safetensors"])
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_half_downloaded_file_is_named_with_its_folder(source, share):
+    whole, name = (MODELS / source).read_bytes(), f"cut.{source.rpartition('.')[2]}"
+    (MODELS / name).write_bytes(whole[: int(share * len(whole))])
+    with pytest.raises(ValueError, match=f"Load Energy Network: '{name}' in .*figd cannot be loaded: .* download it again"):
+        load(name)
+
+
+@pytest.mark.parametrize("name", ["../checkpoints/pocket.safetensors", str(MODELS / "lines.pth"), "download: evil/repo", "hf-hub:timm/x", ""])
+def test_a_name_reaches_only_the_model_folders_and_our_list(name):
+    with pytest.raises(ValueError, match="is not in models/figd or models/clip_vision"):
+        load(name)
+
+
+def test_no_weights_file_runs_code(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    (MODELS / "payload.pth").write_bytes(pickle.dumps({"weight": Payload()}, 2))
+    configs = {
+        "config.json": {"model_type": "mine", "auto_map": {"AutoConfig": "code.Config"}},
+        "open_clip_config.json": {"model_cfg": {"text_cfg": {"hf_model_name": "someone/model"}}},
+    }
+    for number, (file, config) in enumerate(configs.items()):
+        (folder := MODELS / f"remote{number}").mkdir()
+        (folder / file).write_text(json.dumps(config))
+        (folder / "code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+        (folder / "model.safetensors").touch()
+    for name, reason in {"payload.pth": "Weights only", "remote0": "custom code", "remote1": "would fetch"}.items():
+        with pytest.raises(ValueError, match=reason):
+            load(name)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_missing_library_stops_only_what_needs_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx2torch", None)
+    with pytest.raises(ValueError, match="needs the Python package 'onnx2torch'"):
+        load("identity.onnx")
+    assert "Warning" not in kit.guided(kit.style(network=load("vit")))[1]
+
+
+def test_every_download_is_pinned_and_states_its_size_and_licence():
+    for label, download in NETWORKS.items():
+        assert len(download.revision) == 40 or download.sha256
+        assert label.endswith(("MB, MIT)", "MB, Apache-2.0)"))

@@ -1,0 +1,119 @@
+"""The pack's promises: saved workflows, layers, documentation and installation."""
+
+import ast
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import kit
+import pytest
+import tomli
+import torch
+
+from comfyui_figd.nodes import NODES
+from tools import examples, manual
+from tools.layout import HOST, PUBLISHED, ROOT
+from tools.server import node, prepare, serving
+
+PURE = {"energies": set(), "networks": set(), "samplers": {"energies"}, "fusion": {"energies"}}
+MAY_IMPORT = PURE | {"host": set(PURE), "nodes": {"host", *PURE}}
+REQUIREMENTS = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if not line.startswith("#")]
+
+
+def test_nothing_that_a_released_workflow_relies_on_has_changed():
+    for file in (ROOT / "tests" / "released").glob("*.sockets.json"):
+        for kind, then in json.loads(file.read_text("utf-8")).items():
+            now = manual.sockets()[kind]
+            for part in ("widgets", "outputs"):
+                assert now[part][: len(then[part])] == then[part], f"{kind}: new {part} go last"
+            assert then["links"].items() <= now["links"].items(), kind
+            assert set(now["required"]) <= set(then["required"]), f"{kind}: a new input must be optional"
+            for name, (low, high) in then["ranges"].items():
+                assert now["ranges"][name][0] <= low and high <= now["ranges"][name][1], f"{kind}: {name} takes less"
+            for name, choices in then["choices"].items():
+                assert set(choices) <= set(now["choices"][name]), f"{kind}: {name} lost a choice"
+    assert json.loads(max((ROOT / "tests" / "released").glob("*.sockets.json")).read_text("utf-8")).keys() == manual.sockets().keys()
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_imports_run_one_way(layer):
+    of_the_host = {path.stem for path in HOST.iterdir()}
+    for file in (ROOT / layer).glob("*.py"):
+        for statement in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(statement, ast.ImportFrom) and statement.level:
+                assert statement.level == 1 or statement.module.split(".")[0] in MAY_IMPORT[layer], file
+            elif isinstance(statement, ast.Import | ast.ImportFrom) and layer != "host":
+                names = [statement.module] if isinstance(statement, ast.ImportFrom) else [alias.name for alias in statement.names]
+                assert {name.split(".")[0] for name in names} & of_the_host <= ({"comfy_api"} if layer == "nodes" else set()), file
+
+
+def test_every_socket_has_a_tooltip_and_every_number_has_bounds():
+    for inputs, outputs in (each.sockets() for each in NODES):
+        assert all(entry.tooltip for entry in inputs + outputs)
+        assert all(entry.min is not None and entry.max for entry in inputs if entry.get_io_type() in ("INT", "FLOAT"))
+
+
+def test_the_help_pages_and_the_node_reference_are_up_to_date():
+    stale = [path for path, text in manual.pages().items() if path.read_text("utf-8") != text]
+    assert not stale, "run: python3 tools/dev.py run tools.manual"
+
+
+def test_links_in_the_manual_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_installing_the_requirements_leaves_torch_numpy_and_pillow_alone():
+    assert tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"] == REQUIREMENTS
+    assert not [line for line in REQUIREMENTS if re.search(r"^(torch|numpy|pillow)|<|==|~=", line, re.I)]
+
+
+def test_importing_the_pack_imports_no_heavy_library():
+    heavy = {"open_clip", "timm", "onnx", "onnx2torch", "kornia", "transformers", "huggingface_hub"}
+    for file in (file for layer in MAY_IMPORT for file in (ROOT / layer).glob("*.py")):
+        at_top = [statement for statement in ast.parse(file.read_text("utf-8")).body if isinstance(statement, ast.Import | ast.ImportFrom)]
+        assert not heavy & {(getattr(s, "module", None) or s.names[0].name).split(".")[0] for s in at_top}, file
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """What a user gets, outside the checkout, under a name that is no Python identifier."""
+    folder = tmp_path_factory.mktemp("source") / "My FIGD-pack.v2"
+    folder.mkdir()
+    for name in (*PUBLISHED, "pyproject.toml", "README.md", "LICENSE"):
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copyfile)(ROOT / name, folder / name)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def site(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder, source], check=True)
+    return folder
+
+
+def test_the_wheel_runs_the_documented_example_without_a_host(site):
+    assert {path.name for path in (site / "comfyui_figd").iterdir()} - {"__pycache__"} == set(PUBLISHED)
+    code = kit.python_blocks("docs/extending.md")[2] + "import comfyui_figd.fusion.sources, comfyui_figd.networks.files"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=site, text=True).strip() == "[0.9, 0.1, 0.2]"
+
+
+@pytest.mark.parametrize("way", ["folder", "wheel"])
+def test_an_installed_pack_makes_a_guided_picture(way, source, site, tmp_path, monkeypatch):
+    prepare(tmp_path)
+    shutil.rmtree(tmp_path / "custom_nodes" / "comfyui_figd")
+    if way == "folder":
+        shutil.copytree(source, tmp_path / "custom_nodes" / source.name)
+    else:
+        (tmp_path / "custom_nodes" / "figd.py").write_text(kit.python_blocks("docs/extending.md")[1])
+        monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    stage = examples.scene(examples.POCKET, "daisy")
+    latent = stage.guided(node("FIGD_PaletteEnergy", colors="blue")[0], latent_image=node("EmptyLatentImage", width=64, height=64)[0])
+    with serving(tmp_path) as server:
+        assert (server.run([stage.decode(latent)])[0].mean((0, 1, 2)) - torch.tensor([0, 0, 1])).abs().max() < 0.2
+        assert "figd.js" in [Path(script).name for script in server.request("/extensions")]

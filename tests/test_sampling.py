@@ -1,0 +1,190 @@
+"""Guidance through the nodes, on the pocket model."""
+
+import re
+
+import comfy.samplers
+import kit
+import pytest
+import torch
+from kit import decoded, energy_of, gain, guided, options, palette, patched, stock
+
+from comfyui_figd.samplers.guide import METHODS
+from tools.inprocess import call
+from tools.pocket_flow import as_flow
+
+
+@pytest.mark.parametrize("idle", [{"strength": 0.0}, {"weight": 0.0}])
+def test_strength_or_weight_zero_is_the_stock_sampler_and_loads_nothing(idle):
+    import comfy.model_management
+
+    energy = kit.style(network=kit.fresh_network("vit"), weight=idle.get("weight", 1.0))
+    latent, report = guided(energy, strength=idle.get("strength", 1.0), sampler_name="euler_ancestral")
+    assert torch.equal(latent, stock(sampler_name="euler_ancestral"))
+    assert "style was skipped: its weight or the strength is 0" in report
+    assert not [p for p in comfy.model_management.loaded_models() if energy[0]["models"][0] in p.model.modules()]
+
+
+def test_the_model_patch_in_the_stock_sampler_equals_our_sampler():
+    energy = kit.style()
+    assert torch.equal(stock(model=patched(energy)), guided(energy)[0])
+
+
+def test_the_report_gives_steps_energies_decoder_and_time():
+    report = guided(palette(), steps=10)[1]
+    assert re.match(r"FIGD: guided 7 of 10 steps with 'figd'; the energies added \d+\.\d\d s\.", report)
+    before, after = map(float, re.search(r"palette: (\S+) -> (\S+) in 7 steps", report).groups())
+    assert after < 0.2 * before
+    assert "Decoder: tiny (taepocket_decoder.safetensors)" in report and "Warning" not in report
+
+
+@pytest.mark.parametrize("name", comfy.samplers.KSampler.SAMPLERS)
+def test_every_stock_sampler_lowers_the_energy(name):
+    assert gain(palette(), sampler_name=name, steps=8, cfg=1.0 if "cfg_pp" in name else 3.0) < 0.6
+
+
+@pytest.mark.parametrize("name", comfy.samplers.KSampler.SCHEDULERS)
+def test_every_stock_scheduler_lowers_the_energy(name):
+    assert gain(palette(), scheduler=name, steps=8) < 0.4
+
+
+def test_cfg_plus_plus_is_guided_as_its_plain_twin():
+    twins = [guided(palette(), sampler_name=name, cfg=1.0, negative=kit.text("daisy"))[0] for name in ("euler", "euler_cfg_pp")]
+    torch.testing.assert_close(*twins, atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("guider", ["BasicGuider", "CFGGuider", "DualCFGGuider", "PerpNegGuider"])
+def test_sampler_custom_advanced_is_guided_with_each_stock_guider(guider):
+    daisy, blank = kit.text("daisy"), kit.text("")
+    texts = {
+        "BasicGuider": {"conditioning": daisy},
+        "CFGGuider": {"positive": daisy, "negative": blank, "cfg": 3.0},
+        "DualCFGGuider": {"cond1": daisy, "cond2": kit.text("photo"), "negative": blank, "cfg_conds": 3.0, "cfg_cond2_negative": 2.0},
+        "PerpNegGuider": {"positive": daisy, "negative": kit.text("rose"), "empty_conditioning": blank, "cfg": 3.0},
+    }[guider]
+
+    def run(model):
+        inputs = {"noise": call("RandomNoise")[0], "sampler": call("KSamplerSelect")[0], "sigmas": call("BasicScheduler", model=model, steps=8)[0]}
+        outputs = call("SamplerCustomAdvanced", guider=call(guider, model=model, **texts)[0], latent_image=kit.settings()["latent_image"], **inputs)
+        return [energy_of(decoded(latent["samples"]), palette()) for latent in outputs]
+
+    assert max(run(patched(palette()))) < 0.4 * min(run(kit.pocket()[0]))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("times", [1, 2])
+def test_every_method_lowers_the_energy_with_and_without_time_travel(method, times):
+    assert gain(palette(), options=options(method=method, time_travel=times), steps=8, sampler_name="euler_ancestral") < 0.95
+
+
+def test_time_travel_repeats_only_the_steps_of_its_window():
+    model, sigmas = kit.pocket()[0].clone(), []
+    model.set_model_sampler_post_cfg_function(lambda args: sigmas.append(args["sigma"].item()) or args["denoised"])
+    guided(palette(), model=model, steps=10, options=options(time_travel=3))
+    assert [sigmas.count(sigma) for sigma in dict.fromkeys(sigmas)] == [1, 1, 1, 3, 3, 3, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("way", [{"steps": 4, "cfg": 1.0, "scheduler": "simple"}, {"sampler_name": "lcm", "steps": 8, "cfg": 1.0}])
+def test_few_steps_at_cfg_1_work_on_both_kinds_of_model(way):
+    assert gain(palette(start_percent=0.0), model=as_flow(kit.pocket()[0]), **way) < 0.3
+    assert gain(palette(), **way) < 0.3
+
+
+@pytest.mark.parametrize("steps", [3, 4])
+def test_style_at_its_default_window_guides_a_run_of_very_few_steps(steps):
+    assert "Warning" not in guided(kit.style(), steps=steps)[1] and gain(kit.style(), steps=steps) < 0.9
+
+
+def test_an_image_is_guided_the_same_whatever_else_is_in_its_batch():
+    def last_of(indices):
+        latent = {"samples": torch.zeros(len(indices), 4, 8, 8), "batch_index": indices}
+        return guided(kit.style(), latent_image=latent)[0][-1]
+
+    assert torch.equal(last_of([0, 2]), last_of([1, 2]))
+    assert kit.cosine(last_of([2]), last_of([0, 2])) > 0.99
+
+
+def test_two_masked_palettes_each_colour_their_own_half():
+    energy = palette("blue", mask=1 - kit.left_half(), energy=palette("red", mask=kit.left_half()))
+    image = decoded(guided(energy, steps=10)[0])[0]
+    assert image[:, :24].mean((0, 1)).tolist() == pytest.approx([1, 0, 0], abs=0.25)
+    assert image[:, 40:].mean((0, 1)).tolist() == pytest.approx([0, 0, 1], abs=0.25)
+
+
+def test_each_image_of_a_batch_takes_its_own_mask():
+    blue = decoded(guided(palette("blue", mask=torch.cat([kit.left_half(), 1 - kit.left_half()])), batch=2, steps=10)[0])[..., 2]
+    assert blue[0, :, :24].mean() > blue[1, :, :24].mean() + 0.2 and blue[1, :, 40:].mean() > blue[0, :, 40:].mean() + 0.2
+
+
+def test_a_negative_weight_moves_away_and_stops():
+    assert 1.2 < gain(palette("darkgreen, olivedrab, white", weight=-1.0), steps=12) < 8
+    assert guided(palette("darkgreen, olivedrab, white", weight=-10.0), steps=12)[0].std() < 2.5
+
+
+def test_strength_has_a_wide_usable_range():
+    weak, normal, strong = (gain(palette(), strength=strength, steps=10) for strength in (0.2, 1.0, 8.0))
+    assert normal < weak < 1 and strong < 1.1 * normal
+
+
+def test_img2img_is_guided_and_a_noise_mask_protects_the_rest():
+    source = stock(seed=5)
+    latent = {"samples": source, "noise_mask": kit.left_half()[None]}
+    result = guided(palette(), latent_image=latent, denoise=0.7)[0]
+    torch.testing.assert_close(result[..., 4:], source[..., 4:], atol=1e-4, rtol=0)
+    half = palette(mask=kit.left_half())
+    assert energy_of(decoded(result), half) < 0.5 * energy_of(decoded(stock(latent_image=latent, denoise=0.7)), half)
+
+
+def test_percent_means_what_it_means_on_apply_controlnet():
+    model = as_flow(kit.pocket()[0])
+    sampling = model.get_model_object("model_sampling")
+    sigmas = comfy.samplers.calculate_sigmas(sampling, "karras", 12)[:-1]
+    inside = int(((sigmas <= sampling.percent_to_sigma(0.1)) & (sigmas >= sampling.percent_to_sigma(0.8))).sum())
+    assert f"guided {inside} of 12" in guided(palette(start_percent=0.1, end_percent=0.8), model=model, steps=12, scheduler="karras")[1]
+
+
+def test_a_window_that_holds_no_step_is_reported_and_costs_nothing():
+    energy = kit.custom(lambda view: pytest.fail("measured outside its window"), start=0.0, end=0.3)
+    latent, report = guided(energy, denoise=0.3)
+    assert "custom guided no step" in report and torch.equal(latent, stock(denoise=0.3))
+    assert "took no steps" in guided(palette(), denoise=0.0)[1]
+
+
+def test_style_works_with_the_stock_controlnet_and_the_edges_are_still_followed():
+    from benchmarks.judges import edge_score
+
+    def edges(latent):
+        return call("Canny", image=decoded(latent), low_threshold=0.2, high_threshold=0.5)[0].cpu()
+
+    def followed(latent):
+        return edge_score(*(e[..., 0][:, None] > 0.5 for e in (edges(latent), wanted)), tolerance=1)
+
+    wanted, controlnet = edges(stock(side=128, seed=9, steps=10)), call("ControlNetLoader", control_net_name="pocket_canny.safetensors")[0]
+    applied = call("ControlNetApplyAdvanced", positive=kit.text("daisy"), negative=kit.text(""), control_net=controlnet, image=wanted)
+    texts = dict(zip(("positive", "negative"), applied, strict=True))
+    assert followed(guided(kit.style(), side=128, **texts)[0]) > 1.3 * followed(guided(kit.style(), side=128)[0])
+    assert gain(kit.style(), side=128, **texts) < 0.9
+
+
+WIDGETS = {
+    "sampler": [{"seed": 2}, {"steps": 7}, {"cfg": 2.0}, {"sampler_name": "heun"}, {"scheduler": "karras"}, {"denoise": 0.8}, {"strength": 0.5}],
+    "style": [{"color": 0.3}, {"weight": 0.5}, {"start_percent": 0.1}, {"end_percent": 0.7}],
+    "options": [{"method": "mpgd"}, {"decoder": "full"}, {"inner_steps": 2}, {"time_travel": 3}, {"travel_start": 0.1}, {"travel_end": 0.9}],
+}
+
+
+@pytest.mark.parametrize(("where", "change"), [(where, change) for where, changes in WIDGETS.items() for change in changes], ids=str)
+def test_every_widget_changes_the_picture(where, change):
+    def run(sampler=None, style=None, options=None):
+        return guided(kit.style(**style or {}), options=kit.options(**{"time_travel": 2} | (options or {})), **sampler or {})[0]
+
+    assert not torch.allclose(run(), run(**{where: change}), atol=1e-3)
+
+
+def test_the_remaining_widgets_change_the_picture():
+    def restored(**inputs):
+        return guided(call("FIGD_RestoreEnergy", image=kit.picture(), **inputs)[0], steps=3)[0]
+
+    results = [guided(palette(), options=options(method="lgd_mc", draws=draws), steps=3)[0] for draws in (1, 2)]
+    results += [guided(call("FIGD_TextEnergy", network=kit.network("clip"), text=text)[0])[0] for text in ("a rose", "a man")]
+    results += [restored(), restored(amount=16.0), *(restored(degradation=kind) for kind in ("none", "blur", "grayscale"))]
+    assert len({round(result.sum().item(), 3) for result in results}) == len(results)

@@ -16,7 +16,10 @@ SAMPLERS = ("euler", "euler_ancestral", "heun", "dpmpp_2m", "dpmpp_2m_sde", "dpm
 
 def style(studio: Studio) -> None:
     references, energy = styles.references(studio), style_energy(studio)
-    rows = {"Style": score(studio, energy, references), "Style, references not tuned on": score(studio, energy, styles.own_references())}
+    rows = {
+        "Style": score(studio, energy, references),
+        "Style, references not tuned on": score(studio, energy, styles.own_references()),
+    }
     table(["Run", *COLUMNS], [[label, *scores.means] for label, scores in rows.items()])
 
 
@@ -31,7 +34,9 @@ def sizes(studio: Studio) -> None:
     """Two pictures for each reference."""
     rows = {}
     for height, width in ((256, 256), (512, 512), (256, 512)):
-        rows[f"{width} x {height}"] = score(studio, style_energy(studio), styles.references(studio), each=2, shape=(height, width))
+        rows[f"{width} x {height}"] = score(
+            studio, style_energy(studio), styles.references(studio), each=2, shape=(height, width)
+        )
     table(["Size", *COLUMNS], [[label, *scores.means] for label, scores in rows.items()])
     pictures.sheet(list(rows), list(zip(*(scores.shown for scores in rows.values()), strict=True)), studio.out / "sizes.jpg", 400)
 
@@ -44,13 +49,17 @@ def regions(studio: Studio) -> None:
     spot[:, size // 2 : size // 2 + size // 7, size // 4 : size // 4 + size // 7] = 1
     warm = studio.call("FIGD_PaletteEnergy", colors="darkred, orangered, gold", mask=left)[0]
     energies = {
-        "warm left, cold right": studio.call("FIGD_PaletteEnergy", colors="navy, steelblue, azure", mask=1 - left, energy=warm)[0],
+        "warm left, cold right": studio.call("FIGD_PaletteEnergy", colors="navy, steelblue, azure", mask=1 - left, energy=warm)[
+            0
+        ],
         "blue in a 2% mask": studio.call("FIGD_PaletteEnergy", colors="navy, steelblue, azure", mask=spot)[0],
         "away from greens": studio.call("FIGD_PaletteEnergy", colors="darkgreen, olivedrab, black", weight=-1)[0],
         "Style, color 0": style_energy(studio, color=0)(styles.own_references()[0]),
         "Style, color 0.5": style_energy(studio, color=0.5)(styles.own_references()[0]),
     }
-    columns = {"unguided": studio.plain(prompts)} | {label: studio.pictures(prompts, energy) for label, energy in energies.items()}
+    columns = {"unguided": studio.plain(prompts)} | {
+        label: studio.pictures(prompts, energy) for label, energy in energies.items()
+    }
     table(["Run", "Subject"], [[label, subject(images, prompts).mean()] for label, images in columns.items()])
     pictures.sheet(list(columns), list(zip(*columns.values(), strict=True)), studio.out / "regions.jpg")
 
@@ -58,7 +67,11 @@ def regions(studio: Studio) -> None:
 def controlnet(studio: Studio) -> None:
     edges = studio.edges(studio.plain(("daisy",), seed=5))
     rows = []
-    for label, make, control in (("neither", None, None), ("ControlNet", None, edges), ("ControlNet + Style", style_energy(studio), edges)):
+    for label, make, control in (
+        ("neither", None, None),
+        ("ControlNet", None, edges),
+        ("ControlNet + Style", style_energy(studio), edges),
+    ):
         scores = score(studio, make, styles.references(studio), each=1, control=control)
         followed = judges.edge_score(planes(studio.edges(torch.cat(scores.shown)))[:, :1] > 0.5, planes(edges)[:, :1] > 0.5)
         rows.append([label, scores.means[0], followed.mean()])
@@ -94,4 +107,6 @@ def flow(studio: Studio) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, {part.__name__: part for part in (style, palette, sizes, regions, controlnet, samplers, flow)}, **styles.OPTIONS)
+    main(
+        __doc__, {part.__name__: part for part in (style, palette, sizes, regions, controlnet, samplers, flow)}, **styles.OPTIONS
+    )

@@ -20,7 +20,12 @@ BASELINES = {"freedom": 100, "mpgd": 100, "lgd_mc": 100, "figd_paper": 50}
 
 def _show(studio: Studio, name: str, reference: Tensor, plain: Tensor, guided: Tensor) -> None:
     labels = ["reference", *["unguided", "guided"] * 3]
-    pictures.sheet(labels, [[reference, *(image for pair in zip(plain[:3], guided[:3], strict=True) for image in pair)]], studio.out / f"{name}.jpg", 160)
+    pictures.sheet(
+        labels,
+        [[reference, *(image for pair in zip(plain[:3], guided[:3], strict=True) for image in pair)]],
+        studio.out / f"{name}.jpg",
+        160,
+    )
 
 
 def _followed(studio: Studio, images: Tensor, lines: Tensor) -> Tensor:
@@ -43,7 +48,10 @@ def _text_energy(studio: Studio, word: str, **inputs: Any) -> Any:
 def sketch(studio: Studio) -> None:
     drawing = pictures.as_tensor(pictures.drawing(), studio.size)
     plain, guided = studio.plain(FLOWERS * 2), studio.pictures(FLOWERS * 2, studio.call("FIGD_SketchEnergy", image=drawing)[0])
-    rows = [[label, _followed(studio, x, 1 - drawing), subject(x, FLOWERS * 2).mean()] for label, x in (("unguided", plain), ("guided", guided))]
+    rows = [
+        [label, _followed(studio, x, 1 - drawing), subject(x, FLOWERS * 2).mean()]
+        for label, x in (("unguided", plain), ("guided", guided))
+    ]
     table(["Sketch", "Edge F-score", "Subject"], rows)
     _show(studio, "sketch", drawing, plain, guided)
 
@@ -66,13 +74,17 @@ def restoration(studio: Studio) -> None:
         rows.append([name, *(judges.psnr(*pair)[0] for pair in pairs)])
         shown.append([small(photo), larger, grey(photo), colored, round_trip])
     table(["Photo", "8x downscale, dB", "Grayscale, dB", "Autoencoder's round trip, dB"], rows)
-    pictures.sheet(["8x smaller", "restored", "grey", "colourised", "autoencoder's round trip"], shown, studio.out / "restoration.jpg")
+    pictures.sheet(
+        ["8x smaller", "restored", "grey", "colourised", "autoencoder's round trip"], shown, studio.out / "restoration.jpg"
+    )
 
 
 def image_and_map(studio: Studio) -> None:
     reference, plain, rows = _sunflower(studio), studio.plain(BLANK), []
     for kind, distance in (("Image", judges.content_distance), ("Map", judges.layout_distance)):
-        guided = studio.pictures(BLANK, studio.call(f"FIGD_{kind}Energy", network=studio.network("dinov2-small"), image=reference)[0])
+        guided = studio.pictures(
+            BLANK, studio.call(f"FIGD_{kind}Energy", network=studio.network("dinov2-small"), image=reference)[0]
+        )
         before, after = (distance(planes(x), planes(reference)).mean() for x in (plain, guided))
         rows.append([kind, after / before, *(subject(x, ("sunflower",) * len(x)).mean() for x in (plain, guided))])
         _show(studio, kind.lower(), reference, plain, guided)
@@ -82,8 +94,15 @@ def image_and_map(studio: Studio) -> None:
 def text(studio: Studio) -> None:
     plain = studio.plain(BLANK[:4])
     guided = {word: studio.pictures(BLANK[:4], _text_energy(studio, word)) for word in FLOWERS}
-    table(["Text", "Subject, unguided", "Subject, guided"], [[w, *(subject(x, (w,) * 4).mean() for x in (plain, guided[w]))] for w in FLOWERS])
-    pictures.sheet(["no prompt", *(f"'a {word}'" for word in FLOWERS)], list(zip(plain, *guided.values(), strict=True))[:2], studio.out / "text.jpg")
+    table(
+        ["Text", "Subject, unguided", "Subject, guided"],
+        [[w, *(subject(x, (w,) * 4).mean() for x in (plain, guided[w]))] for w in FLOWERS],
+    )
+    pictures.sheet(
+        ["no prompt", *(f"'a {word}'" for word in FLOWERS)],
+        list(zip(plain, *guided.values(), strict=True))[:2],
+        studio.out / "text.jpg",
+    )
 
 
 def _face_energy(studio: Studio, photo: Tensor, **inputs: Any) -> Any:
@@ -131,10 +150,17 @@ def table4(studio: Studio) -> None:
     reference, drawing = _sunflower(studio), pictures.as_tensor(pictures.drawing(), studio.size)
     tasks: dict[str, tuple[tuple[str, ...], Callable[..., Any]]] = {
         "Text": (BLANK[:4], lambda **window: _text_energy(studio, "sunflower", **window)),
-        "Map": (BLANK[:4], lambda **window: studio.call("FIGD_MapEnergy", network=studio.network("dinov2-small"), image=reference, **window)[0]),
+        "Map": (
+            BLANK[:4],
+            lambda **window: studio.call("FIGD_MapEnergy", network=studio.network("dinov2-small"), image=reference, **window)[0],
+        ),
         "Sketch": (FLOWERS, lambda **window: studio.call("FIGD_SketchEnergy", image=drawing, **window)[0]),
     }
-    rows: list[list[Any]] = [["unguided"], ["figd (default), 20 steps"], *([f"{method}, {steps} steps"] for method, steps in BASELINES.items())]
+    rows: list[list[Any]] = [
+        ["unguided"],
+        ["figd (default), 20 steps"],
+        *([f"{method}, {steps} steps"] for method, steps in BASELINES.items()),
+    ]
     for prompts, make in tasks.values():
         made = [studio.plain(prompts), studio.pictures(prompts, make())]
         for method, steps in BASELINES.items():
@@ -160,7 +186,10 @@ def together(studio: Studio) -> None:
     prompts = ("woman portrait",) * 3
     pose = studio.edges(studio.plain(("woman portrait photo",), seed=4))
     plain, guided = studio.plain(prompts, control=pose), studio.pictures(prompts, energy, control=pose)
-    table(["Energy", "Unguided", "Guided"], [[name, *(f"{_measured(studio, x, make()).nanmean():.3f}" for x in (plain, guided))] for name, make in makers.items()])
+    table(
+        ["Energy", "Unguided", "Guided"],
+        [[name, *(f"{_measured(studio, x, make()).nanmean():.3f}" for x in (plain, guided))] for name, make in makers.items()],
+    )
     _show(studio, "together", pose, plain, guided)
 
 

@@ -29,7 +29,9 @@ def sampled(studio: Studio, sources: Any, prompt: str = "", seed: int = 1, **set
 def scores(studio: Studio, variants: Mapping[str, dict[str, Any] | None]) -> None:
     rows = []
     for mode, folder in FOLDERS.items():
-        pairs = [[pictures.as_tensor(file) for file in sorted(pair.iterdir())] for pair in sorted((DATA / "fusion" / folder).iterdir())]
+        pairs = [
+            [pictures.as_tensor(file) for file in sorted(pair.iterdir())] for pair in sorted((DATA / "fusion" / folder).iterdir())
+        ]
         for name, settings in variants.items():
             figures, shown = [], []
             for a, b in pairs:
@@ -56,13 +58,25 @@ def healing(studio: Studio) -> None:
         sources = studio.call("FIGD_FuseSources", image_a=a, image_b=b, mode="blend")[2]
         loose = [sampled(studio, sources, "sunflower", fidelity=fidelity) for fidelity in (0.6, 0.4, 0.2)]
         rows.append(row + loose)
-        energies.append([x.diff(dim=2).square().mean() + x.diff(dim=1).square().mean() for x in (*loose, studio.plain(("sunflower",) * 4))])
+        energies.append(
+            [x.diff(dim=2).square().mean() + x.diff(dim=1).square().mean() for x in (*loose, studio.plain(("sunflower",) * 4))]
+        )
     labels = ["gap", "gap, sampled", "seam", "seam, sampled", "blend, fidelity 0.6", "0.4", "0.2"]
     pictures.sheet(labels, rows, studio.out / "healing.jpg")
     *loose_energy, own = torch.tensor(energies).mean(0)
-    table(["Fidelity", "Gradient energy, of the model's own"], [[f, f"{e / own:.2f}"] for f, e in zip((0.6, 0.4, 0.2), loose_energy, strict=True)])
+    table(
+        ["Fidelity", "Gradient energy, of the model's own"],
+        [[f, f"{e / own:.2f}"] for f, e in zip((0.6, 0.4, 0.2), loose_energy, strict=True)],
+    )
 
 
 if __name__ == "__main__":
     with_model = {"default fidelity": {}, "as printed": {"method": "as printed"}}
-    main(__doc__, {"scores": partial(scores, variants={"model-free": None}), "model": partial(scores, variants=with_model), "healing": healing})
+    main(
+        __doc__,
+        {
+            "scores": partial(scores, variants={"model-free": None}),
+            "model": partial(scores, variants=with_model),
+            "healing": healing,
+        },
+    )

@@ -18,7 +18,9 @@ from . import judges, published, styles
 from .studio import Studio, main, planes, table
 from .styles import COLUMNS, Scores, score
 
-ROWS = [(method, steps) for method in ("freedom", "mpgd", "lgd_mc") for steps in (100, 50)] + [("figd_paper", n) for n in (100, 50, 30)]
+ROWS = [(method, steps) for method in ("freedom", "mpgd", "lgd_mc") for steps in (100, 50)] + [
+    ("figd_paper", n) for n in (100, 50, 30)
+]
 PAIRED = ["Style, ours minus this", "Subject, ours minus this"]
 
 
@@ -35,7 +37,9 @@ def _against_ours(studio: Studio, references: list[torch.Tensor], rows: dict[str
         + [[label, *scores.means, *ours.against(scores)] for label, scores in rows.items()],
     )
     columns = [references, plain.shown, ours.shown, *(scores.shown for scores in rows.values())]
-    pictures.sheet(["reference", "unguided", "figd (default), 20 steps", *rows], list(zip(*columns, strict=True)), studio.out / f"{name}.jpg")
+    pictures.sheet(
+        ["reference", "unguided", "figd (default), 20 steps", *rows], list(zip(*columns, strict=True)), studio.out / f"{name}.jpg"
+    )
 
 
 def table1(studio: Studio) -> None:
@@ -52,7 +56,13 @@ def table1(studio: Studio) -> None:
 def like_for_like(studio: Studio) -> None:
     """Every method with our Style Energy and decoder, at several strengths, so that they can be compared at equal subject."""
     references, energy, rows = styles.references(studio), styles.style_energy(studio, **published.WINDOW), {}
-    for method, steps, strength in [("freedom", 100, 1), ("freedom", 100, 0.5), ("mpgd", 100, 1), ("mpgd", 100, 0.5), ("figd_paper", 50, 1)]:
+    for method, steps, strength in [
+        ("freedom", 100, 1),
+        ("freedom", 100, 0.5),
+        ("mpgd", 100, 1),
+        ("mpgd", 100, 0.5),
+        ("figd_paper", 50, 1),
+    ]:
         if not studio.arguments.only or f"{method}:{steps}" in studio.arguments.only:
             settings = {"steps": steps, "strength": strength, "options": published.options(method, "auto")}
             rows[f"{method}, {steps} steps, strength {strength}"] = score(studio, energy, references, **settings)
@@ -79,7 +89,9 @@ def table3(studio: Studio) -> None:
 def gradient_norms(studio: Studio) -> None:
     """Figures 2 and 3: the gradient in the clean prediction, the exact one through the denoiser, and FIGD's stand-in for it."""
     figure = Figure(figsize=(12, 2.9), layout="constrained")
-    energy = published.gram_energy(studio.network(studio.arguments.network), styles.own_references()[0], {"start_percent": 0, "end_percent": 1})
+    energy = published.gram_energy(
+        studio.network(studio.arguments.network), styles.own_references()[0], {"start_percent": 0, "end_percent": 1}
+    )
     options, reporter = studio.call("FIGD_Options", method="freedom")[0], pack("host.report").Reporter
     for axes, steps in zip(figure.subplots(1, 4, sharey=True), (200, 100, 50, 30), strict=True):
         with patch.object(reporter, "begin", autospec=True, side_effect=reporter.begin) as begin:
@@ -87,7 +99,11 @@ def gradient_norms(studio: Studio) -> None:
         guide = begin.call_args.args[1]
         _, clean, exact = torch.stack([record.values.tensor()[:, 0, 0] for record in guide.records], 1)
         bound = torch.tensor([2 * (1 + guide.schedule.step(r.step, r.step).s ** 2) ** 0.5 for r in guide.records])
-        for label, norms in {"in the clean prediction": clean, "exact, in the state": exact, "FIGD's bound": bound * clean}.items():
+        for label, norms in {
+            "in the clean prediction": clean,
+            "exact, in the state": exact,
+            "FIGD's bound": bound * clean,
+        }.items():
             axes.semilogy([record.step for record in guide.records], norms, label=label)
         axes.set(title=f"{steps} steps", xlabel="step")
     figure.axes[0].set_ylabel("norm of the gradient")
@@ -107,4 +123,9 @@ def ladder(studio: Studio) -> None:
 
 if __name__ == "__main__":
     only = {"nargs": "+", "help": "only these baselines, such as freedom:100"}
-    main(__doc__, {part.__name__: part for part in (table1, like_for_like, table3, ladder, gradient_norms)}, only=only, **styles.OPTIONS)
+    main(
+        __doc__,
+        {part.__name__: part for part in (table1, like_for_like, table3, ladder, gradient_norms)},
+        only=only,
+        **styles.OPTIONS,
+    )

@@ -22,7 +22,9 @@ def gram_energy(network: Any, reference: Tensor, window: dict[str, float] = WIND
     whole.read = lambda model, pixels: pack("networks.towers").patch_features(model, pixels, 2).flatten(2)
 
     def gram(image: Tensor) -> Tensor:
-        tokens = pack("energies.view").keeping_gradient_scale(whole, pack("energies.resample").resize(image, (whole.side, whole.side)))
+        tokens = pack("energies.view").keeping_gradient_scale(
+            whole, pack("energies.resample").resize(image, (whole.side, whole.side))
+        )
         return tokens @ tokens.mT
 
     def bind(canvas: Any) -> Any:

@@ -19,7 +19,13 @@ NAME = "pocket-clip"
 CONFIG = {
     "model_cfg": {
         "embed_dim": 32,
-        "vision_cfg": {"timm_model_name": "resnet50", "timm_model_pretrained": False, "timm_pool": "avg", "timm_proj": "linear", "image_size": 160},
+        "vision_cfg": {
+            "timm_model_name": "resnet50",
+            "timm_model_pretrained": False,
+            "timm_pool": "avg",
+            "timm_proj": "linear",
+            "image_size": 160,
+        },
         "text_cfg": {"context_length": 16, "vocab_size": 49408, "width": 32, "heads": 1, "layers": 1},
     },
     "preprocess_cfg": {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]},
@@ -52,4 +58,6 @@ def fit(studio: Studio, folder: Path, seeds: int = 3) -> None:
             optimiser.zero_grad()
             loss.backward()
         optimiser.step()
-    save_file({key: value.cpu().contiguous() for key, value in model.state_dict().items()}, folder / "open_clip_model.safetensors")
+    save_file(
+        {key: value.cpu().contiguous() for key, value in model.state_dict().items()}, folder / "open_clip_model.safetensors"
+    )

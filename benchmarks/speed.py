@@ -1,6 +1,6 @@
 """Time and peak memory of everything that a user can call, beside the stock KSampler, on seeded weights of the real shapes.
 
-    python -m benchmarks.speed [GROUP ...]
+python -m benchmarks.speed [GROUP ...]
 """
 
 import argparse
@@ -106,10 +106,14 @@ class Bench:
             times.append(seconds(work))
             stock_times += [seconds(stock)] if turn else []
         base, repeat = statistics.median(stock_times), statistics.median(times or [first])
-        self.record(name, side, batch, stock=base, first=first, repeat=repeat, ratio=repeat / base, extra=peak() - stock_peak, peak=peak())
+        self.record(
+            name, side, batch, stock=base, first=first, repeat=repeat, ratio=repeat / base, extra=peak() - stock_peak, peak=peak()
+        )
 
     def record(self, name: str, side: int, batch: int, **figures: float) -> None:
-        self.rows.append({"name": name, "model": self.family, "side": side, "batch": batch} | {k: round(v, 3) for k, v in figures.items()})
+        self.rows.append(
+            {"name": name, "model": self.family, "side": side, "batch": batch} | {k: round(v, 3) for k, v in figures.items()}
+        )
         print(json.dumps(self.rows[-1]), flush=True)
 
     def alone(self, name: str, side: int, batch: int, work: Callable[[], object]) -> None:
@@ -153,13 +157,17 @@ def methods(bench: Bench) -> None:
 def freedom_steps(bench: Bench) -> None:
     """For a CPU, where the whole run takes half an hour: its 100 guided and 60 plain steps, from two of each."""
     side = SIDES[bench.family]
-    gram = published.gram_energy(network("clip-openai.safetensors"), pictures.as_tensor(pictures.strokes()), {"start_percent": 0, "end_percent": 1})
+    gram = published.gram_energy(
+        network("clip-openai.safetensors"), pictures.as_tensor(pictures.strokes()), {"start_percent": 0, "end_percent": 1}
+    )
     options = call("FIGD_Options", method="freedom", decoder="full")[0]
     guided = partial(bench.sample, side, 1, vae=bench.vae, energy=gram, options=options)
     # The difference of two runs leaves out what is done once.
     each = (seconds(partial(guided, steps=3)) - min(seconds(partial(guided, steps=1)) for _ in range(2))) / 2
     plain = seconds(partial(bench.sample, side, 1, 2, "KSampler")) / 2
-    bench.record("freedom, 100 steps, summed", side, 1, stock=20 * plain, repeat=100 * each + 60 * plain, ratio=5 * each / plain + 3)
+    bench.record(
+        "freedom, 100 steps, summed", side, 1, stock=20 * plain, repeat=100 * each + 60 * plain, ratio=5 * each / plain + 3
+    )
 
 
 def sizes(bench: Bench) -> None:
@@ -173,7 +181,9 @@ def others(bench: Bench) -> None:
     sources = call("FIGD_FuseSources", image_a=frames, mode="blend")[2]
     joint = partial(call, "FIGD_JointSourceFusion", model=bench.seeded.model, vae=bench.vae, sources=sources)
     model, latent = joint()
-    bench.compare("Sampling with Joint Source Fusion", node="KSampler", model=model, latent_image=latent, repeats=2 * bench.repeats)
+    bench.compare(
+        "Sampling with Joint Source Fusion", node="KSampler", model=model, latent_image=latent, repeats=2 * bench.repeats
+    )
     bench.alone("Joint Source Fusion node", side, 1, joint)
     bench.alone("Fusion Decode", side, 1, partial(call, "FIGD_FusionDecode", samples=latent, vae=bench.vae, sources=sources))
     bench.alone("Measure, Style", side, 8, partial(call, "FIGD_Measure", image=frames.repeat(4, 1, 1, 1), energy=energy("Style")))
@@ -206,10 +216,14 @@ def install_weights(base: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=ON_GPU if GPU else ON_CPU, help=f"MODEL:GROUP,GROUP with groups from {list(GROUPS)}")
+    parser.add_argument(
+        "jobs", nargs="*", default=ON_GPU if GPU else ON_CPU, help=f"MODEL:GROUP,GROUP with groups from {list(GROUPS)}"
+    )
     parser.add_argument("--repeats", type=int, default=3 if GPU else 1)
     parser.add_argument("--cap", type=float, help="let the process use only this many GiB of the GPU, as on a smaller card")
-    parser.add_argument("--base", type=Path, default=Path(tempfile.gettempdir()) / "figd-seeded", help="where the seeded weights are kept")
+    parser.add_argument(
+        "--base", type=Path, default=Path(tempfile.gettempdir()) / "figd-seeded", help="where the seeded weights are kept"
+    )
     parser.add_argument("--out", type=Path, default=DEV / "results" / "speed.json")
     arguments = parser.parse_args()
     flags = []
@@ -228,7 +242,9 @@ def main() -> None:
             GROUPS[group](bench)
             arguments.out.parent.mkdir(parents=True, exist_ok=True)
             hardware = torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} CPU cores"
-            arguments.out.write_text(json.dumps({"hardware": hardware, "torch": torch.__version__, "cap": arguments.cap, "rows": rows}, indent=1))
+            arguments.out.write_text(
+                json.dumps({"hardware": hardware, "torch": torch.__version__, "cap": arguments.cap, "rows": rows}, indent=1)
+            )
         sys.modules["comfy.model_management"].unload_all_models()
 
 

@@ -74,18 +74,34 @@ class Studio:
         return [[torch.cat([text[0][0] for text in encoded]), {"pooled_output": pooled}]]
 
     def edges(self, images: Tensor) -> Tensor:
-        return torch.cat([self.fetch(self.call("Canny", image=one, low_threshold=0.2, high_threshold=0.5)[0]) for one in images.split(1)])
+        return torch.cat(
+            [self.fetch(self.call("Canny", image=one, low_threshold=0.2, high_threshold=0.5)[0]) for one in images.split(1)]
+        )
 
     def latents(
-        self, prompts: tuple[str, ...], energy: Any = None, seed: int = 1, shape: Sequence[int] = (), control: Any = None, **inputs: Any
+        self,
+        prompts: tuple[str, ...],
+        energy: Any = None,
+        seed: int = 1,
+        shape: Sequence[int] = (),
+        control: Any = None,
+        **inputs: Any,
     ) -> Any:
         """`control` is an edge picture for the ControlNet."""
         height, width = shape or (self.size, self.size)
         texts = {"positive": self.text(prompts), "negative": self.text(("",))}
         if control is not None:
             controlnet = self._once("ControlNetLoader", control_net_name=self.arguments.controlnet)
-            texts = dict(zip(texts, self.call("ControlNetApplyAdvanced", control_net=controlnet, image=control, **texts), strict=False))
-        stock = {"model": self.model, "cfg": self.arguments.cfg, "sampler_name": "euler_ancestral", "scheduler": "normal", "seed": seed}
+            texts = dict(
+                zip(texts, self.call("ControlNetApplyAdvanced", control_net=controlnet, image=control, **texts), strict=False)
+            )
+        stock = {
+            "model": self.model,
+            "cfg": self.arguments.cfg,
+            "sampler_name": "euler_ancestral",
+            "scheduler": "normal",
+            "seed": seed,
+        }
         stock |= texts | {"latent_image": self.call("EmptyLatentImage", width=width, height=height, batch_size=len(prompts))[0]}
         if energy is None:
             return self.call("KSampler", **stock | inputs)[0]
@@ -97,7 +113,11 @@ class Studio:
     def plain(self, prompts: tuple[str, ...], seed: int = 1, **inputs: Any) -> Tensor:
         """The unguided pictures for the same settings, made once."""
         stock = {name: value for name, value in inputs.items() if name not in ("options", "strength")}
-        key = prompts, seed, tuple((name, value if isinstance(value, str | int | float | tuple) else id(value)) for name, value in stock.items())
+        key = (
+            prompts,
+            seed,
+            tuple((name, value if isinstance(value, str | int | float | tuple) else id(value)) for name, value in stock.items()),
+        )
         if key not in self._kept:
             self._kept[key] = self.pictures(prompts, None, seed, **stock), stock
         return self._kept[key][0]
@@ -131,7 +151,9 @@ def main(description: str | None, parts: Mapping[str, Callable[[Studio], None]],
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--server", action="store_true", help="go through the real server, one picture at a time")
-    parser.add_argument("--base", type=Path, default=DEV / "base", help="a folder whose models/ holds the checkpoint and the networks")
+    parser.add_argument(
+        "--base", type=Path, default=DEV / "base", help="a folder whose models/ holds the checkpoint and the networks"
+    )
     parser.add_argument("--checkpoint", default="pocket.safetensors")
     parser.add_argument("--controlnet", default="pocket_canny.safetensors", help="one for Canny edges")
     parser.add_argument("--size", type=int, default=256)

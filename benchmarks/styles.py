@@ -50,7 +50,9 @@ def own_references() -> list[Tensor]:
 
 
 def style_energy(studio: Studio, **inputs: Any) -> MakeEnergy:
-    return lambda image: studio.call("FIGD_StyleEnergy", network=studio.network(studio.arguments.network), image=image, **inputs)[0]
+    return lambda image: studio.call("FIGD_StyleEnergy", network=studio.network(studio.arguments.network), image=image, **inputs)[
+        0
+    ]
 
 
 def palette_energy(studio: Studio, **inputs: Any) -> MakeEnergy:

@@ -68,7 +68,17 @@ def face_map(network: ImageNetwork, detector: Detector, reference: Reference) ->
 
         return loss
 
-    return Term("face map", bind, start=0.1, end=0.8, models=(network, detector), reach=10, static=True, memory=2**28, absent="no face found")
+    return Term(
+        "face map",
+        bind,
+        start=0.1,
+        end=0.8,
+        models=(network, detector),
+        reach=10,
+        static=True,
+        memory=2**28,
+        absent="no face found",
+    )
 
 
 def map_picture(network: ImageNetwork, detector: Detector | None, reference: Reference, device: torch.device) -> Tensor:

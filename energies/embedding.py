@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .palette import colors_of, palette
 from .reference import Reference
 from .resample import crop, shake, squares
 from .term import Canvas, Loss, Term
@@ -35,12 +36,13 @@ def _toward(name: str, network: ImageNetwork, encode_target: Callable[[torch.dev
 
         return loss
 
-    return Term(name, bind, start=0.15, models=(network,), step=0.4, reach=30, detail=0.7, static=True, memory=2**28)
+    return Term(name, bind, start=0.0, models=(network,), step=0.36, reach=30, static=True, memory=2**28)
 
 
 def text_distance(network: ImageNetwork, embedding: Tensor) -> Term:
     """`embedding` (D,) is the text's, from the tower that was trained with `network`."""
-    return _toward("text", network, embedding.to)
+    # With no colour term beside it, the broad part of the gradient would burn the colours.
+    return _toward("text", network, embedding.to)._replace(start=0.15, step=0.5, detail=0.6)
 
 
 def image_distance(network: ImageNetwork, reference: Reference) -> Term:
@@ -54,3 +56,10 @@ def image_distance(network: ImageNetwork, reference: Reference) -> Term:
         return torch.stack(pooled).mean(0)
 
     return _toward("image", network, encode)
+
+
+def image_similarity(network: ImageNetwork, reference: Reference) -> tuple[Term, ...]:
+    """Embeddings hardly see colour, and alone they drive it wild. So a colour term steadies the first part of the run."""
+    return image_distance(network, reference), palette(*colors_of(reference), "image colour")._replace(
+        start=0.0, end=0.6, step=0.2
+    )

@@ -67,7 +67,9 @@ def faces_of(detector: Detector, reference: Reference, device: torch.device) -> 
     for number, picture in enumerate(reference.within(1024**2, device).each(), 1):
         face = finder(detector, picture.keep, picture.box)(picture.image)
         if face.score.item() < LEAST_REFERENCE_SCORE:
-            raise ValueError(f"No face was found in photo {number} of 'image'. Use a photo with an upright, clearly visible face.")
+            raise ValueError(
+                f"No face was found in photo {number} of 'image'. Use a photo with an upright, clearly visible face."
+            )
         found.append((picture.image, face))
     return found
 

@@ -12,7 +12,7 @@ LUMA = (0.299, 0.587, 0.114)
 
 
 def luma(image: Tensor) -> Tensor:
-    return LUMA[0] * image[:, 0:1] + LUMA[1] * image[:, 1:2] + LUMA[2] * image[:, 2:3]
+    return (LUMA[0] * image[:, 0:1]).add_(image[:, 1:2], alpha=LUMA[1]).add_(image[:, 2:3], alpha=LUMA[2])
 
 
 def stretch(image: Tensor, size: Size) -> Tensor:

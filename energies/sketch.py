@@ -12,15 +12,15 @@ from .view import ImageNetwork, View
 
 PIXELS = 256**2
 EDGE_BLUR = 1.5
-KNEE = 0.025  # the slope, per pixel, that counts as half an edge
+KNEE = 0.03  # the slope, per pixel, that counts as half an edge
 LINE_BLUR = 1.5
-CLUTTER = 0.5  # what stray edges cost in all, beside missed lines
+CLUTTER = 0.8  # what stray edges cost in all, beside missed lines
 
 
 def edges(image: Tensor) -> Tensor:
     """0 where `image` is flat, towards 1 on an edge."""
     slope = slope_squared(blur(image, EDGE_BLUR))
-    return slope / (slope + KNEE ** 2)
+    return slope / (slope + KNEE**2)
 
 
 def _ink(reference: Reference) -> Tensor | None:
@@ -59,7 +59,9 @@ def lines_of(reference: Reference, network: ImageNetwork | None, device: torch.d
         found.append(lines)
     lines = torch.stack(found).mean(0)
     if lines.amax() < 0.2:
-        raise ValueError("'image' is blank: it has no lines or edges. Connect a drawing or a photo. For a drawing on a transparent ground, also connect its mask to 'ignore'.")
+        raise ValueError(
+            "'image' is blank: it has no lines or edges. Connect a drawing or a photo. For a drawing on a transparent ground, also connect its mask to 'ignore'."
+        )
     return lines
 
 
@@ -81,4 +83,16 @@ def sketch(lines: Tensor, network: ImageNetwork | None = None) -> Term:
         return loss
 
     models = () if network is None else (network,)
-    return Term("sketch", bind, start=0.0, end=0.85, models=models, step=0.8, reach=0.8, detail=0.5, static=True, memory=len(models) * 2**28)
+    return Term(
+        "sketch",
+        bind,
+        start=0.0,
+        end=0.9,
+        models=models,
+        step=2.0,
+        reach=0.9,
+        detail=0.9,
+        momentum=0.25,
+        static=True,
+        memory=len(models) * 2**28,
+    )

@@ -74,7 +74,11 @@ def gram(network: ImageNetwork, reference: Reference, saturation: float = SATURA
         jitters = draw_jitter(math.ceil(REFERENCE_DRAWS / len(pictures))).to(canvas.device)
         targets = []
         for layout in (squares(pictures[0].box, across) for across in scales):
-            seen = [features(View(image, jitter), keep, layout, canvas.boxes(layout)) for image, keep in pictures for jitter in jitters]
+            seen = [
+                features(View(image, jitter), keep, layout, canvas.boxes(layout))
+                for image, keep in pictures
+                for jitter in jitters
+            ]
             targets.append(_target([pooled(*pair) for pair in seen]))
         layouts = [squares(canvas.whole, across) for across in scales]
         layout, counts = sum(layouts, ()), [len(part) for part in layouts]
@@ -83,14 +87,15 @@ def gram(network: ImageNetwork, reference: Reference, saturation: float = SATURA
         def loss(view: View) -> Tensor:
             tokens, weights = features(view, canvas.mask, layout, boxes)
             distances = [
-                (_gram(*pooled(part, weight), target.mean, target.scale) - target.gram).flatten(1).norm(dim=1) / target.gram.norm()
+                (_gram(*pooled(part, weight), target.mean, target.scale) - target.gram).flatten(1).norm(dim=1)
+                / target.gram.norm()
                 for part, weight, target in zip(tokens.split(counts, 1), weights.split(counts, 1), targets, strict=True)
             ]
             return torch.stack(distances).mean(0)
 
         return loss
 
-    return Term("style", bind, start=0.45, models=(network,), step=0.28, detail=0.85, static=True, memory=2**27)
+    return Term("style", bind, start=0.5, models=(network,), step=0.2, detail=0.85, static=True, memory=2**26)
 
 
 def style(network: ImageNetwork, reference: Reference, color: float = 1.0) -> tuple[Term, ...]:

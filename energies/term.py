@@ -68,6 +68,11 @@ class Term(NamedTuple):
     absent: str = "nothing to measure"
     notes: tuple[str, ...] = ()
 
+    @property
+    def masks_each(self) -> bool:
+        """Whether the images of a batch have masks of their own."""
+        return self.mask is not None and len(self.mask) > 1
+
     def for_row(self, row: int) -> "Term":
         """The term with the one mask that belongs to image `row` of a batch."""
         return self if self.mask is None else self._replace(mask=self.mask[row % len(self.mask), None])

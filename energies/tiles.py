@@ -26,7 +26,8 @@ def tiled(decode: Decoder, most_cells: int) -> Decoder:
         tile = latent[:, :, rows[0] : rows[1], columns[0] : columns[1]]
         image = checkpoint(decode, tile, use_reentrant=False, preserve_rng_state=False) if tile.requires_grad else decode(tile)
         scale = image.shape[2] // tile.shape[2]
-        return image[(..., *(slice(scale * (span[2] - span[0]), scale * (span[3] - span[0])) for span in (rows, columns)))]
+        height, width = (slice(scale * (span[2] - span[0]), scale * (span[3] - span[0])) for span in (rows, columns))
+        return image[:, :, height, width]
 
     def decode_all(latent: Tensor) -> Tensor:
         height, width = latent.shape[2:]

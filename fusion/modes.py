@@ -3,27 +3,36 @@
 Priors are (N, 1, 1, 1) or (N, 1, H, W): the user's balance times the masks.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from ..energies.reference import LUMA
+from ..energies.reference import luma
 from .pyramid import expand, gaussian, reduce, smooth
 
 Mixed = tuple[Tensor, Tensor]
 
 
-def _shares(saliency: Tensor, power: float, priors: Tensor) -> Tensor:
-    """Weights (N, 1, h, w) that sum to 1. Sources that are equally flat share equally."""
-    saliency = saliency + 1e-9
-    weights = saliency.div_(saliency.amax(0)).clamp_(min=1e-6 ** (1 / power)).pow_(power)
-    while priors.shape[2] > weights.shape[2] or priors.shape[3] > weights.shape[3]:
+def _shares(saliency: Tensor, power: int, priors: Tensor) -> Tensor:
+    """Weights (N, 1, h, w) that sum to 1, by `saliency` to a `power` of two. Sources that are equally flat share equally."""
+    while priors.shape[2] > saliency.shape[2] or priors.shape[3] > saliency.shape[3]:
         priors = reduce(priors)
+    weights = saliency + 1e-9
+    weights.div_(_across(torch.maximum, weights)).clamp_(min=1e-6 ** (1 / power))
+    for _ in range(power.bit_length() - 1):
+        weights.square_()
     # The sharper the contest, the more the user's preference must weigh to be felt.
-    weights = weights.mul_((priors / priors.amax(0).clamp(min=1e-30)) ** max(1, power / 2)).add_(1e-36)
-    return weights.div_(weights.sum(0))
+    preference = (priors / _across(torch.maximum, priors).clamp(min=1e-30)) ** max(1, power / 2)
+    weights.mul_(preference.clamp_(min=1e-18))
+    return weights.div_(_across(torch.add, weights))
+
+
+def _across(operation: Callable[[Tensor, Tensor], Tensor], planes: Tensor | Sequence[Tensor]) -> Tensor:
+    """A reduction over two or more planes. Pair by pair is several times quicker than torch's own along a short axis."""
+    return functools.reduce(operation, planes)
 
 
 def _mix(images: Sequence[Tensor], shares: Tensor) -> Tensor:
@@ -34,30 +43,26 @@ def _mix(images: Sequence[Tensor], shares: Tensor) -> Tensor:
 
 
 def _lumas(images: Sequence[Tensor]) -> Tensor:
-    weights = torch.tensor(LUMA).to(images[0])
-    return torch.stack([image.movedim(1, -1) @ weights for image in images])
+    return torch.cat([luma(image) for image in images])
 
 
-def _colored(luma: Tensor, images: Sequence[Tensor], lumas: Tensor, priors: Tensor, dimming: bool = False) -> Tensor:
-    """`luma` with the sources' colour, each as far as it has any. Colour that would leave the gamut shrinks, keeping its hue."""
-    luma = luma.clamp(0, 1)
-    planes = [image.unbind(1) for image in images]
-    vivid = torch.stack([r.maximum(g).maximum(b).sub_(r.minimum(g).minimum(b)) for r, g, b in planes]).mul_(priors).add_(1e-12)
-    if vivid.amax() < 1e-6:
-        return luma.repeat(1, 3, 1, 1)
-    shares = vivid.div_(vivid.sum(0))
+def _colored(tone: Tensor, images: Sequence[Tensor], lumas: Tensor, priors: Tensor, dimming: bool = False) -> Tensor:
+    """`tone` with the sources' colour, each as far as it has any. Colour that would leave the gamut shrinks, keeping its hue."""
+    tone = tone.clamp_(0, 1)
+    vivid = torch.stack([_across(torch.maximum, image[0]).sub_(_across(torch.minimum, image[0])) for image in images])[:, None]
+    shares = vivid.mul_(priors).add_(1e-12).div_(_across(torch.add, vivid))
     base = _mix(lumas.split(1), shares)
-    chroma = [_mix([plane[channel] for plane in planes], shares).unsqueeze(0).sub_(base) for channel in range(3)]
-    up = (1 - luma).div_(chroma[0].maximum(chroma[1]).maximum(chroma[2]).clamp_(min=1e-9))
-    down = luma / chroma[0].minimum(chroma[1]).minimum(chroma[2]).neg_().clamp_(min=1e-9)
-    scale = up.minimum(down).clamp_(max=1)
+    chroma = _mix(images, shares).sub_(base)
+    up = (1 - tone).div_(_across(torch.maximum, chroma[0]).clamp_(min=1e-9))
+    down = tone / _across(torch.minimum, chroma[0]).neg_().clamp_(min=1e-9)
+    scale = up.clamp_(max=down).clamp_(max=1)
     if dimming:
         # What a dark source says of colour is mostly its sensor's noise, which would tint whatever another source lights up.
-        scale *= ((base + 0.02) / (luma + 0.02)).clamp_(max=1)
-    return torch.stack([torch.addcmul(luma, part, scale)[:, 0] for part in chroma], -1).movedim(-1, 1)
+        scale *= base.add_(0.02).div_(tone + 0.02).clamp_(max=1)
+    return chroma.mul_(scale).add_(tone)
 
 
-def _by_bands(lumas: Tensor, base_shares: Tensor, priors: Tensor, depth: int, power: float, carry: float) -> Mixed:
+def _by_bands(lumas: Tensor, base_shares: Tensor, priors: Tensor, depth: int, power: int, carry: float) -> Mixed:
     """Each Laplacian band goes to the source with the most energy there, and the base by `base_shares`.
 
     `carry` adds the finer bands' energy to a band's own, so that all the bands of one edge come from one source.
@@ -79,18 +84,18 @@ def _by_bands(lumas: Tensor, base_shares: Tensor, priors: Tensor, depth: int, po
 def infrared(images: Sequence[Tensor], priors: Tensor) -> Mixed:
     """The brighter source sets the tone, so warm things stay bright."""
     lumas = _lumas(images)
-    luma, shares = _by_bands(lumas, _shares(lumas, 4, priors), priors, depth=6, power=10, carry=1)
+    tone, shares = _by_bands(lumas, _shares(lumas, 4, priors), priors, depth=6, power=8, carry=1)
     # A halo is a broad patch that is brighter or darker than every source. Fine overshoot is just detail.
-    luma -= expand(smooth(reduce(luma - luma.clamp(lumas.amin(0), lumas.amax(0))), 5), luma)
-    return _colored(luma, images, lumas, priors, dimming=True), shares
+    tone -= expand(smooth(reduce(tone - tone.clamp(_across(torch.minimum, lumas), _across(torch.maximum, lumas))), 5), tone)
+    return _colored(tone, images, lumas, priors, dimming=True), shares
 
 
 def exposure(images: Sequence[Tensor], priors: Tensor) -> Mixed:
     """The source nearest a good exposure sets the tone."""
     lumas = _lumas(images)
     exposed = _shares((lumas - 0.6).square_().mul_(-0.5 / 0.3**2).exp_(), 1, priors)
-    luma, shares = _by_bands(lumas, exposed, priors, depth=max(1, min(lumas.shape[2:]).bit_length() - 3), power=2, carry=2)
-    return _colored(luma, images, lumas, priors), shares
+    tone, shares = _by_bands(lumas, exposed, priors, depth=max(1, min(lumas.shape[2:]).bit_length() - 3), power=2, carry=2)
+    return _colored(tone, images, lumas, priors), shares
 
 
 def focus(images: Sequence[Tensor], priors: Tensor) -> Mixed:
@@ -118,4 +123,6 @@ def blend(images: Sequence[Tensor], priors: Tensor) -> Mixed:
     return _mix(images, shares), shares
 
 
-MODES: dict[str, Callable[[Sequence[Tensor], Tensor], Mixed]] = {mode.__name__: mode for mode in (infrared, exposure, focus, medical, blend)}
+MODES: dict[str, Callable[[Sequence[Tensor], Tensor], Mixed]] = {
+    mode.__name__: mode for mode in (infrared, exposure, focus, medical, blend)
+}

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ..energies.filters import blur, slope_squared
 from ..energies.reference import stretch
-from ..energies.resample import Size, scaled
+from ..energies.resample import Size
 from .modes import MODES
-from .pyramid import fill
+from .pyramid import fill, reduce
 
 __all__ = ["MODES", "Fused", "Source", "fuse", "same_aspect"]
 
@@ -45,7 +45,8 @@ class Fused(NamedTuple):
     def weights(self) -> Tensor:
         """The shares as a picture (1, 3, H, W)."""
         colors = torch.tensor([SOURCE_COLORS[i % len(SOURCE_COLORS)] for i in range(len(self.shares))]).to(self.shares)
-        picture = F.interpolate(torch.einsum("nhw,nc->hwc", self.shares[:, 0], colors).movedim(2, 0)[None], self.size, mode="bilinear")
+        cells = (self.shares.flatten(1).T @ colors).view(1, *self.shares.shape[2:], 3)
+        picture = F.interpolate(cells.movedim(3, 1), self.size, mode="bilinear")
         return picture if self.cover is None else picture * self.cover
 
     def confidence_on(self, grid: Size) -> Tensor:
@@ -78,7 +79,9 @@ def _common_size(sources: Sequence[Source]) -> Size:
         raise ValueError(f"The sources differ in aspect ratio: {described}. Crop or pad them so that they line up.")
     if len(sources) > MOST_SOURCES or len(sources) * size[0] * size[1] > MOST_PIXELS:
         limits = f"{MOST_SOURCES} sources and {MOST_PIXELS / 1e6:.0f} megapixels in all"
-        raise ValueError(f"There are {len(sources)} sources of {size[1]} x {size[0]}; the limits are {limits}. Fuse them in groups.")
+        raise ValueError(
+            f"There are {len(sources)} sources of {size[1]} x {size[0]}; the limits are {limits}. Fuse them in groups."
+        )
     return size
 
 
@@ -89,7 +92,7 @@ def fuse(sources: Sequence[Source], mode: str) -> Fused:
     def sized(plane: Tensor) -> Tensor:
         return plane if plane.shape[2:] == size else stretch(plane, size)
 
-    images = [sized(source.image) for source in sources]
+    images = [sized(source.image).contiguous() for source in sources]
     # A source of weight 0 still serves where it is the only one.
     priors = torch.tensor([max(source.weight, 1e-6) for source in sources]).view(-1, 1, 1, 1).to(images[0])
     cover = None
@@ -104,6 +107,8 @@ def fuse(sources: Sequence[Source], mode: str) -> Fused:
             rest = fill(MODES["blend"](images, priors)[0], cover)
             images = [torch.lerp(rest, image, mask[None]) for image, mask in zip(images, masks, strict=True)]
     image, shares = MODES[mode](images, priors)
+    while shares[0].numel() > max(size[0] * size[1] / 3, 1):
+        shares = reduce(shares)
     if cover is not None:
         image = fill(image, cover)
-    return Fused(image.clamp_(0, 1), stretch(shares, scaled(size, 2**20)), cover, tuple(sources))
+    return Fused(image.clamp_(0, 1), shares, cover, tuple(sources))

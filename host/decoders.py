@@ -19,7 +19,7 @@ from .memory import managed
 DOWNLOAD = "tiny, download if missing (5 MB, MIT)"
 CHOICES = ("auto", "tiny", "full", DOWNLOAD)
 # Values per output pixel that are held at the peak of a forward and backward pass.
-TINY_VALUES, FULL_VALUES = 520, 6600
+TINY_VALUES, FULL_VALUES = 480, 6600
 
 _tiny_decoders: weakref.WeakValueDictionary[tuple[Path, int], TinyDecoder] = weakref.WeakValueDictionary()
 
@@ -63,7 +63,9 @@ def _full(latent_format: Any, vae: Any, advice: str = "") -> Decoding:
         return black + (white - black) * keeping_gradient_scale(raw, latent)
 
     scale = int(vae.spacial_compression_decode())
-    return Decoding("the connected VAE", decode, vae.patcher, scale, FULL_VALUES * scale**2 * vae.vae_dtype.itemsize, None, advice)
+    return Decoding(
+        "the connected VAE", decode, vae.patcher, scale, FULL_VALUES * scale**2 * vae.vae_dtype.itemsize, None, advice
+    )
 
 
 def _tiny(path: Path, channels: int) -> Decoding:
@@ -73,7 +75,9 @@ def _tiny(path: Path, channels: int) -> Decoding:
             with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
                 decoder = _tiny_decoders[key] = TinyDecoder(read_weights(path))
         except Exception as error:
-            raise ValueError(f"{path} is damaged, or is not a tiny decoder. Delete it, or pick 'full' in FIGD Options.") from error
+            raise ValueError(
+                f"{path} is damaged, or is not a tiny decoder. Delete it, or pick 'full' in FIGD Options."
+            ) from error
     if decoder.channels != channels:
         raise ValueError(f"{path} belongs to another model. Delete it, or pick 'full' in FIGD Options.")
     patcher = managed(decoder)
@@ -96,7 +100,9 @@ def choose(model: Any, vae: Any, choice: str) -> Decoding:
         if Path(file).name.startswith(name):
             return _tiny(Path(folder_paths.get_full_path_or_raise("vae_approx", file)), latent_format.latent_channels)
     if choice == DOWNLOAD and name in TINY_DECODERS:
-        return _tiny(fetch(TINY_DECODERS[name], Path(folder_paths.get_folder_paths("vae_approx")[0])), latent_format.latent_channels)
+        return _tiny(
+            fetch(TINY_DECODERS[name], Path(folder_paths.get_folder_paths("vae_approx")[0])), latent_format.latent_channels
+        )
     mend = f"put {name}.pth from https://github.com/madebyollin/taesd into models/vae_approx"
     if name in TINY_DECODERS:
         mend = f"set 'decoder' to '{DOWNLOAD}' in FIGD Options, or {mend}"

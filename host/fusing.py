@@ -49,7 +49,9 @@ def prepare(model: Any, vae: Any, sources: Fused, fidelity: float, megapixels: f
 
 def decode(samples: Tensor, vae: Any, sources: Fused) -> Tensor:
     if samples.shape[1] != vae.latent_channels:
-        raise ValueError(f"'vae' decodes {vae.latent_channels} channels, but 'samples' has {samples.shape[1]}. Connect the model's VAE.")
+        raise ValueError(
+            f"'vae' decodes {vae.latent_channels} channels, but 'samples' has {samples.shape[1]}. Connect the model's VAE."
+        )
     scale = int(vae.spacial_compression_decode())
     size = samples.shape[-2] * scale, samples.shape[-1] * scale
     if min(size) > 4 * scale and not same_aspect(size, sources.size, slack=scale):

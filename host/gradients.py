@@ -90,4 +90,6 @@ def check_exact_gradient(model: Any, conds: dict[str, list[dict[str, Any]]], met
     if any(type(weight.data) is not Tensor for weight in model.model.diffusion_model.parameters()):
         obstacle = "quantised weights"
     if obstacle:
-        raise ValueError(f"'{method}' differentiates the diffusion model, which {obstacle} prevents. Pick 'figd' in FIGD Options.")
+        raise ValueError(
+            f"'{method}' differentiates the diffusion model, which {obstacle} prevents. Pick 'figd' in FIGD Options."
+        )

@@ -44,7 +44,9 @@ def _locate(name: str) -> Path | None:
 def problem_with(name: str) -> str | None:
     if name in NETWORKS or _locate(name):
         return None
-    return f"'{name}' is not in models/{FOLDER} or models/clip_vision. Put it there and refresh, or pick a download from the list."
+    return (
+        f"'{name}' is not in models/{FOLDER} or models/clip_vision. Put it there and refresh, or pick a download from the list."
+    )
 
 
 def fingerprint(name: str) -> list[int]:
@@ -67,7 +69,9 @@ def as_network(value: Any) -> Network:
     if value not in _converted:
         weights = value.get_sd()
         if not pretrained.is_tower(weights):
-            raise ValueError("'network' is a CLIP_VISION of a kind that is not supported. Connect a CLIP, SigLIP or DINOv2 model.")
+            raise ValueError(
+                "'network' is a CLIP_VISION of a kind that is not supported. Connect a CLIP, SigLIP or DINOv2 model."
+            )
         with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
             _converted[value] = pretrained.from_weights(weights)
     return _converted[value]

@@ -50,7 +50,7 @@ def load(*modules: Any) -> torch.device:
 
 def backward_allowance(device: torch.device) -> int:
     """The bytes that one decoder pass may keep: a fixed share of the card, so that equal runs give equal pictures."""
-    return int(management.get_total_memory(device) - management.extra_reserved_memory()) // 4
+    return max(int(management.get_total_memory(device) - management.extra_reserved_memory()) // 4, 2**28)
 
 
 class Reservation:

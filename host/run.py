@@ -19,7 +19,7 @@ from ..samplers.travel import travel
 from .gradients import check_exact_gradient, plain_attention, through_denoiser
 from .memory import Reservation, managed
 from .plan import Options, Plan
-from .probe import RowProbe, modules_of, working_memory
+from .probe import BatchProbe, modules_of, working_memory
 from .report import Reporter
 
 
@@ -30,7 +30,9 @@ def sample_with_plan(plan: Plan, executor: Any, noise: Tensor, latent: Tensor, s
         reporter.finish()
         return executor(noise, latent, sampler, *args, **kwargs)
     if len(kwargs.get("latent_shapes") or ()) > 1 or noise.ndim not in (4, 5) or noise.shape[2:-2].numel() > 1:
-        raise ValueError("FIGD works on still pictures, and this latent holds video or sound. Use an image latent, or a length of 1.")
+        raise ValueError(
+            "FIGD works on still pictures, and this latent holds video or sound. Use an image latent, or a length of 1."
+        )
     run = _Run(plan, executor.class_obj, noise.shape, reporter)
     try:
         return executor(noise, latent, run.travelling(sampler), *args, **kwargs)
@@ -54,7 +56,9 @@ class _Run:
         self.denoise_mask: Tensor | None = None
         if plan.fusion is not None and plan.fusion.target.shape[-2:] != shape[-2:]:
             sizes = ["{1} x {0}".format(*size[-2:]) for size in (shape, plan.fusion.target.shape)]
-            raise ValueError(f"Joint Source Fusion: the sampler's latent is {sizes[0]}, not {sizes[1]}. Connect this node's LATENT to it.")
+            raise ValueError(
+                f"Joint Source Fusion: the sampler's latent is {sizes[0]}, not {sizes[1]}. Connect this node's LATENT to it."
+            )
         # The guider's options are a copy made for this run.
         wrappers: dict[str, Any] = {WrappersMP.SAMPLER_SAMPLE: self._sample, WrappersMP.PREDICT_NOISE: self._predict}
         if self.decoding is not None:
@@ -65,7 +69,7 @@ class _Run:
     def _reservation(self, guider: Any) -> Reservation:
         assert self.decoding is not None
         model = guider.model_patcher
-        size = working_memory(self.terms, self.decoding, self.shape[-2:].numel(), model.load_device)
+        size = working_memory(self.terms, self.decoding, self.shape, model.load_device)
         if self.options.method in EXACT_METHODS:
             check_exact_gradient(model, guider.conds, self.options.method)
             guider.model_options["transformer_options"]["optimized_attention_override"] = plain_attention
@@ -97,7 +101,9 @@ class _Run:
                 # Samplers seed their noise anew on each call.
                 args = {**extra_args, "seed": (seed + 7919 * next(turns)) % 2**64}
                 progress = callback and (lambda state: callback({**state, "i": state["i"] + first}))
-                return sampler.sampler_function(model, x, sigmas[first : stop + 1].clone(), extra_args=args, callback=progress, **kwargs)
+                return sampler.sampler_function(
+                    model, x, sigmas[first : stop + 1].clone(), extra_args=args, callback=progress, **kwargs
+                )
 
             steps = guide.schedule.window(self.options.travel_start, self.options.travel_end)
             if not steps:
@@ -109,7 +115,15 @@ class _Run:
         return traveller
 
     def _sample(
-        self, executor: Any, guider: Any, sigmas: Tensor, extra_args: dict[str, Any], callback: Any, noise: Tensor, *args: Any, **kwargs: Any
+        self,
+        executor: Any,
+        guider: Any,
+        sigmas: Tensor,
+        extra_args: dict[str, Any],
+        callback: Any,
+        noise: Tensor,
+        *args: Any,
+        **kwargs: Any,
     ) -> Tensor:
         """The SAMPLER_SAMPLE wrapper. The models are loaded by now."""
         if (fusion := self.plan.fusion) is not None:
@@ -126,9 +140,11 @@ class _Run:
         started = time.perf_counter()
         like = noise.reshape(self.flat)
         schedule = Schedule(sigmas.tolist(), self.noise, self.sampling.percent_to_sigma)
-        probe = RowProbe(self.terms, self.decoding, like, shortcut=self.options.method == "figd")
+        probe = BatchProbe(self.terms, self.decoding, like, shortcut=self.options.method == "figd")
         rule = Rule(self.options.method, self.options.inner_steps, self.options.draws, self._stride(schedule))
-        guide = self.guide = Guide(self.terms, self.reporter.stopwatch.timed(probe), schedule, rule, like, extra_args.get("seed") or 0, through_denoiser)
+        guide = self.guide = Guide(
+            self.terms, self.reporter.stopwatch.timed(probe), schedule, rule, like, extra_args.get("seed") or 0, through_denoiser
+        )
         self.denoise_mask = args[1] if len(args) > 1 else kwargs.get("denoise_mask")
         self.reporter.begin(guide, time.perf_counter() - started)
 
@@ -151,7 +167,9 @@ class _Run:
         slow = self.decoding.tiny is None and self.shape[-2:].numel() * self.decoding.scale**2 > 768**2
         return 2 if slow and self.options.decoder == "auto" and self.options.method == "figd" and schedule.steps >= 12 else 1
 
-    def _predict(self, executor: Any, x: Tensor, sigma: Tensor, model_options: dict[str, Any], *args: Any, **kwargs: Any) -> Tensor:
+    def _predict(
+        self, executor: Any, x: Tensor, sigma: Tensor, model_options: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Tensor:
         """The PREDICT_NOISE wrapper: guide(fuse(cfg)), with any ControlNet inside."""
         seen: dict[str, Any] = {}
 

@@ -36,13 +36,20 @@ NETWORKS = {
         "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", _FOLDER, "dinov2-small"
     ),
     "download: Depth Anything V2 small (map; 99 MB, Apache-2.0)": Download(
-        "depth-anything/Depth-Anything-V2-Small-hf", "5426e4f0f36572d16453bbda7a8389317b1bef99", _FOLDER, "depth-anything-v2-small"
+        "depth-anything/Depth-Anything-V2-Small-hf",
+        "5426e4f0f36572d16453bbda7a8389317b1bef99",
+        _FOLDER,
+        "depth-anything-v2-small",
     ),
     "download: AuraFace (face ID; 261 MB, Apache-2.0)": Download(
         "fal/AuraFace-v1", "af6d057c9b0ec4071d4c49c80e3539258798b609", ("glintr100.onnx",), "auraface-v1.onnx"
     ),
     "download: YuNet (face detector; 0.4 MB, Apache-2.0)": Download(
-        "kornia/yunet", "main", ("yunet_final.pth",), "yunet_final.pth", "ee0a3035c5cbfc9484a31332223c9fd9c0ddcdb7c46b6a19e558ed393b6f2c67"
+        "kornia/yunet",
+        "main",
+        ("yunet_final.pth",),
+        "yunet_final.pth",
+        "ee0a3035c5cbfc9484a31332223c9fd9c0ddcdb7c46b6a19e558ed393b6f2c67",
     ),
 }
 

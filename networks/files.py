@@ -1,6 +1,7 @@
 """Recognising a network by what its file or folder holds."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -16,7 +17,7 @@ CONFIGS = (clip.CONFIG, pretrained.CONFIG)
 def read_weights(path: Path) -> dict[str, Tensor]:
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"
-    weights = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+    weights: Any = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
     return {key.removeprefix("module."): tensor for key, tensor in weights.get("state_dict", weights).items()}
 
 

@@ -21,7 +21,7 @@ class _Residual(nn.Module):
 
 def drawer(blocks: int = 3) -> nn.Sequential:
     """RGB to a drawing that is dark on white. The stages are named as in the published weights."""
-    stages = [
+    stages: list[list[nn.Module]] = [
         [nn.ReflectionPad2d(3), *_normalised(nn.Conv2d(3, 64, 7))],
         [layer for width in (64, 128) for layer in _normalised(nn.Conv2d(width, 2 * width, 3, 2, 1))],
         [_Residual() for _ in range(blocks)],

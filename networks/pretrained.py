@@ -96,7 +96,9 @@ def from_folder(folder: Path) -> Network:
         return Network("a depth network", dense(model, FLEXIBLE_SIDE, lambda m, pixels: m(pixels).predicted_depth[:, None]))
     if family not in TOWERS:
         raise ValueError(f"it is a '{family}' model, not one of {', '.join(TOWERS)}, a parser or a depth network")
-    model_class = transformers.CLIPVisionModelWithProjection if architecture.endswith("WithProjection") else transformers.AutoModel
+    model_class = (
+        transformers.CLIPVisionModelWithProjection if architecture.endswith("WithProjection") else transformers.AutoModel
+    )
     model = _load(model_class, folder, **({"add_pooling_layer": False} if family == "vit" else {}))
     if not hasattr(model, "text_model"):
         return Network(f"an image encoder ({family}) with no text encoder", _tower(model, normalisation))
@@ -112,7 +114,9 @@ def from_weights(weights: Mapping[str, Tensor]) -> Network:
     import transformers
 
     dino = "embeddings.cls_token" in weights
-    patches = weights["embeddings.patch_embeddings.projection.weight" if dino else "vision_model.embeddings.patch_embedding.weight"]
+    patches = weights[
+        "embeddings.patch_embeddings.projection.weight" if dino else "vision_model.embeddings.patch_embedding.weight"
+    ]
     positions = weights["embeddings.position_embeddings" if dino else "vision_model.embeddings.position_embedding.weight"]
     width, patch = patches.shape[0], patches.shape[2]
     layers = [re.match(r"(?:vision_model\.)?encoder\.layers?\.(\d+)\.", key) for key in weights]

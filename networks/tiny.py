@@ -1,4 +1,4 @@
-"""Decoders in the layout of TAESD (Boer Bohan), arranged for a quick backward pass."""
+"""Decoders in the layout of TAESD (Boer Bohan), arranged for a quick and small backward pass."""
 
 from typing import Any
 
@@ -9,39 +9,48 @@ from torch import Tensor, nn
 WIDTH = 64
 
 
+class _Frozen(torch.autograd.Function):
+    """layer(x) + skip, rectified or not. With frozen weights the gradient needs only the signs, not the activations."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, layer: nn.Conv2d | nn.ConvTranspose2d, rectify: bool, skip: Tensor | None) -> Tensor:
+        y = layer(x) if skip is None else layer(x).add_(skip)
+        if context.needs_input_grad[0]:
+            context.layer = layer
+            context.save_for_backward(y > 0 if rectify else None)
+        return y.relu_() if rectify else y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, Tensor | None]:
+        layer, (positive,) = context.layer, context.saved_tensors
+        gradient = gradient if positive is None else gradient * positive
+        adjoint: Any = F.conv2d if layer.transposed else F.conv_transpose2d
+        return (
+            adjoint(gradient, layer.weight, None, layer.stride, 1),
+            None,
+            None,
+            gradient if context.needs_input_grad[3] else None,
+        )
+
+
 def _conv(source: int = WIDTH, target: int = WIDTH, bias: bool = True) -> nn.Conv2d:
     return nn.Conv2d(source, target, 3, padding=1, bias=bias)
-
-
-class _Rectified(torch.autograd.Function):
-    """relu(conv(x) + skip) with frozen weights. Its gradient needs only the signs, which take half the memory or less."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor, conv: nn.Conv2d, skip: Tensor | None) -> Tensor:
-        y = conv(x) if skip is None else conv(x).add_(skip)
-        if context.needs_input_grad[0]:
-            context.save_for_backward(y > 0, conv.weight)
-        return y.relu_()
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor | None]:
-        positive, weight = context.saved_tensors
-        gradient = gradient * positive
-        return F.conv_transpose2d(gradient, weight, padding=1), None, gradient if context.needs_input_grad[2] else None
 
 
 class _Block(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.conv = nn.Sequential(_conv(), nn.Identity(), _conv(), nn.Identity(), _conv())
+        self.conv = nn.ModuleDict({name: _conv() for name in "024"})
 
     def forward(self, x: Tensor) -> Tensor:
-        inner = _Rectified.apply(_Rectified.apply(x, self.conv[0], None), self.conv[2], None)
-        return _Rectified.apply(inner, self.conv[4], x)
+        y = x
+        for name, layer in self.conv.items():
+            y = _Frozen.apply(y, layer, True, x if name == "4" else None)
+        return y
 
 
 def _doubling(conv: nn.Conv2d) -> nn.ConvTranspose2d:
-    """Nearest-neighbour doubling and then `conv`, as one layer with 4/9 of the work and no doubled input to keep."""
+    """Nearest-neighbour doubling and then `conv`, as one layer with 4/9 of the work."""
     layer = nn.ConvTranspose2d(WIDTH, WIDTH, 4, 2, 1, bias=False)
     summed = 4 * F.avg_pool2d(F.pad(conv.weight.detach(), (1, 1, 1, 1)), 2, 1)
     layer.weight = nn.Parameter(summed.flip(2, 3).transpose(0, 1).contiguous())
@@ -56,19 +65,19 @@ class TinyDecoder(nn.Module):
     def __init__(self, weights: dict[str, Tensor]) -> None:
         super().__init__()
         self.channels = weights["1.weight"].shape[1]
-        layers: list[nn.Module] = [nn.Identity(), _conv(self.channels), nn.ReLU(True)]
-        for _ in range(3):
-            layers += [_Block(), _Block(), _Block(), nn.Identity(), _conv(bias=False)]
-        self.layers = nn.Sequential(*layers, _Block(), _conv(target=3))
+        # The names are the layers' places in TAESD, whose other layers have no weights.
+        doublings = {name: _conv(bias=False) for name in ("7", "12", "17")}
+        middle = {str(place): doublings.get(str(place)) or _Block() for place in range(3, 19) if place not in (6, 11, 16)}
+        self.layers = nn.ModuleDict({"1": _conv(self.channels), **middle, "19": _conv(target=3)})
         self.layers.load_state_dict(weights)
-        for index, layer in enumerate(self.layers):
-            if isinstance(layer, nn.Conv2d) and layer.bias is None:
-                self.layers[index] = _doubling(layer)
+        self.layers.update({name: _doubling(conv) for name, conv in doublings.items()})
         self.to(memory_format=torch.channels_last).eval().requires_grad_(False)  # type: ignore[call-overload]
 
     def forward(self, latent: Tensor) -> Tensor:
-        limited = 3 * torch.tanh(latent / 3)
-        return self.layers(limited.to(next(self.parameters()).dtype, memory_format=torch.channels_last))
+        x = (3 * torch.tanh(latent / 3)).to(next(self.parameters()).dtype, memory_format=torch.channels_last)
+        for name, layer in self.layers.items():
+            x = layer(x) if isinstance(layer, _Block) else _Frozen.apply(x, layer, name == "1", None)
+        return x
 
 
 def from_diffusers(weights: dict[str, Tensor]) -> dict[str, Tensor]:

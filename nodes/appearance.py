@@ -6,7 +6,7 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..energies.colors import parse_colors
-from ..energies.embedding import image_distance, text_distance
+from ..energies.embedding import image_similarity, text_distance
 from ..energies.palette import colors_of, palette
 from ..energies.style import style
 from ..host.library import as_network
@@ -19,7 +19,7 @@ class StyleEnergy(Node):
     """Pulls toward the brushwork, texture and colours of a reference.
 
     Expect the reference's surface and colours, not its painter's way of drawing things. Start earlier (0.2) to let the
-    style reshape the subject, or later (0.6) to protect it. Use `ignore` to leave out a frame or a signature.
+    style reshape the subject, or later (0.65) to protect it. Use `ignore` to leave out a frame or a signature.
     """
 
     TITLE, GROUP = "Style Energy", ENERGIES
@@ -31,7 +31,7 @@ class StyleEnergy(Node):
             io.Image.Input("image", tooltip="The style. A batch counts as one pooled style."),
             ignore_input(),
             number("color", 1.0, 0, 1, "How far the reference's colours come along. 0 keeps the prompt's."),
-            *term_inputs(0.45, 1.0),
+            *term_inputs(0.5, 1.0),
         ], [energy_output()]
 
     @classmethod
@@ -53,7 +53,9 @@ class PaletteEnergy(Node):
         tooltip = "Hex codes, rgb() or CSS names, each with an optional share, such as '#264653 60%, tomato'. Unused if an image is connected."
         return [
             io.String.Input("colors", default="#264653 40%, #2a9d8f, #e9c46a, #e76f51", multiline=True, tooltip=tooltip),
-            io.Image.Input("image", optional=True, tooltip="A picture whose colours are the palette, in place of the typed ones."),
+            io.Image.Input(
+                "image", optional=True, tooltip="A picture whose colours are the palette, in place of the typed ones."
+            ),
             ignore_input(),
             *term_inputs(0.25, 1.0),
         ], [energy_output()]
@@ -93,7 +95,7 @@ class TextEnergy(Node):
 class ImageEnergy(Node):
     """Pulls toward the content of a reference, but not its layout.
 
-    It works with an empty prompt too. Lower the weight if the picture turns busy. For the layout, use Map Energy.
+    It works with an empty prompt too, and brings some of the reference's colours along. Lower the weight if the picture turns busy. For the layout, use Map Energy.
     """
 
     TITLE, GROUP = "Image Similarity Energy", ENERGIES
@@ -104,9 +106,9 @@ class ImageEnergy(Node):
             tower_input("An image encoder, such as DINOv2 or CLIP."),
             io.Image.Input("image", tooltip="What the picture should resemble. A batch counts as one pooled target."),
             ignore_input(),
-            *term_inputs(0.15, 1.0),
+            *term_inputs(0.0, 1.0),
         ], [energy_output()]
 
     @classmethod
     def run(cls, network: Any, image: Tensor, ignore: Tensor | None = None, **term: Any) -> tuple[Any, ...]:
-        return (chained(image_distance(as_network(network).part("embedding"), to_reference(image, ignore)), **term),)
+        return (chained(*image_similarity(as_network(network).part("embedding"), to_reference(image, ignore)), **term),)

@@ -40,14 +40,26 @@ class FuseSources(Node):
             io.Image.Input("image_a", tooltip="A source. Each picture of a batch is one."),
             io.Image.Input("image_b", optional=True, tooltip="More sources, with the same aspect ratio."),
             io.Mask.Input("mask_a", optional=True, tooltip="Where image_a may be used."),
-            io.Mask.Input("mask_b", optional=True, tooltip="Where image_b may be used. What no source covers is a gap, for the model to fill."),
-            io.Combo.Input("mode", options=list(MODES), tooltip="What the sources are. 'blend' mixes them by masks and balance alone."),
+            io.Mask.Input(
+                "mask_b",
+                optional=True,
+                tooltip="Where image_b may be used. What no source covers is a gap, for the model to fill.",
+            ),
+            io.Combo.Input(
+                "mode", options=list(MODES), tooltip="What the sources are. 'blend' mixes them by masks and balance alone."
+            ),
             number("balance", 0.5, 0, 1, "0 prefers image_a, and 1 image_b."),
-            SourcesSocket.Input("sources", optional=True, tooltip="An earlier Fuse Sources. All sources are fused in this node's mode."),
+            SourcesSocket.Input(
+                "sources", optional=True, tooltip="An earlier Fuse Sources. All sources are fused in this node's mode."
+            ),
         ], [
             io.Image.Output(tooltip="The finished fusion."),
-            io.Image.Output(display_name="weights", tooltip="Which source each place comes from, one colour per source. Gaps are black."),
-            SourcesSocket.Output(display_name="sources", tooltip="For Joint Source Fusion, Fusion Decode or the next Fuse Sources."),
+            io.Image.Output(
+                display_name="weights", tooltip="Which source each place comes from, one colour per source. Gaps are black."
+            ),
+            SourcesSocket.Output(
+                display_name="sources", tooltip="For Joint Source Fusion, Fusion Decode or the next Fuse Sources."
+            ),
         ]
 
     @classmethod
@@ -81,9 +93,25 @@ class JointSourceFusion(Node):
             io.Model.Input("model", tooltip="Any image diffusion model."),
             io.Vae.Input("vae", tooltip="The model's VAE."),
             SourcesSocket.Input("sources", tooltip="From Fuse Sources."),
-            number("fidelity", 0.9, 0, 1, "1 keeps the sources exactly, and fills only gaps. Toward 0 the picture is only inspired by them."),
-            number("megapixels", 0.0, 0, 16, "The most to sample at. 0 is the model's own size. Fusion Decode restores the full size."),
-            io.Combo.Input("method", options=list(fusing.METHODS), tooltip="'as printed' is the paper's formula, which gives the plain average."),
+            number(
+                "fidelity",
+                0.9,
+                0,
+                1,
+                "1 keeps the sources exactly, and fills only gaps. Toward 0 the picture is only inspired by them.",
+            ),
+            number(
+                "megapixels",
+                0.0,
+                0,
+                16,
+                "The most to sample at. 0 is the model's own size. Fusion Decode restores the full size.",
+            ),
+            io.Combo.Input(
+                "method",
+                options=list(fusing.METHODS),
+                tooltip="'as printed' is the paper's formula, which gives the plain average.",
+            ),
         ], [
             io.Model.Output(tooltip="For any sampler, at denoise 1."),
             io.Latent.Output(tooltip="The latent for that sampler."),

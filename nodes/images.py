@@ -18,8 +18,10 @@ def _check(planes: Tensor, name: str) -> Tensor:
     if not planes.numel():
         raise ValueError(f"'{name}' is empty. Connect at least one picture.")
     if count * height * width > MOST_PIXELS:
-        raise ValueError(f"'{name}' holds {count * height * width / 1e6:.0f} megapixels; the limit is {MOST_PIXELS / 1e6:.0f}. Scale it down.")
-    low, high = planes.aminmax()
+        raise ValueError(
+            f"'{name}' holds {count * height * width / 1e6:.0f} megapixels; the limit is {MOST_PIXELS / 1e6:.0f}. Scale it down."
+        )
+    low, high = planes.movedim(1, -1).aminmax()
     if not (low + high).isfinite():
         raise ValueError(f"'{name}' holds NaN or infinity. Check the node that made it.")
     planes = planes.cpu().float()
@@ -56,7 +58,9 @@ def to_reference(image: Tensor, ignore: Tensor | None = None) -> Reference:
     if (mask := to_mask(ignore, "ignore")) is not None:
         reference = Reference(color, reference.keep * (1 - per_image(mask, color, "ignore")))
     if not reference.keep.any():
-        raise ValueError("All of 'image' is transparent or ignored. 'ignore' marks what to leave out: invert it, or disconnect it.")
+        raise ValueError(
+            "All of 'image' is transparent or ignored. 'ignore' marks what to leave out: invert it, or disconnect it."
+        )
     return reference
 
 

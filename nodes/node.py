@@ -41,7 +41,9 @@ class Node(io.ComfyNode):
     def define_schema(cls) -> io.Schema:
         inputs, outputs = cls.sockets()
         about = (cls.__doc__ or "").partition("\n")[0]
-        return io.Schema(f"FIGD_{cls.__name__}", display_name=cls.TITLE, category=cls.GROUP, description=about, inputs=inputs, outputs=outputs)
+        return io.Schema(
+            f"FIGD_{cls.__name__}", display_name=cls.TITLE, category=cls.GROUP, description=about, inputs=inputs, outputs=outputs
+        )
 
     @classmethod
     def execute(cls, **inputs: Any) -> io.NodeOutput:

@@ -89,18 +89,30 @@ class Options(Node):
         default = plan.Options()
         return [
             io.Combo.Input(
-                "method", options=list(METHODS), tooltip="'figd' is the fastest. The others are the paper's rule and its baselines, as published."
+                "method",
+                options=list(METHODS),
+                tooltip="'figd' is the fastest. The others are the paper's rule and its baselines, as published.",
             ),
             io.Combo.Input(
                 "decoder",
                 options=list(decoders.CHOICES),
                 tooltip="What guidance looks through. 'auto' takes the tiny decoder in models/vae_approx if it is there, else the VAE.",
             ),
-            io.Int.Input("inner_steps", default=1, min=1, max=16, tooltip="With 'figd': splits each push into this many, measuring anew for each."),
-            io.Int.Input("time_travel", default=1, min=1, max=10, tooltip="Takes each step of the travel window this many times. 1 is off."),
+            io.Int.Input(
+                "inner_steps",
+                default=1,
+                min=1,
+                max=16,
+                tooltip="With 'figd': splits each push into this many, measuring anew for each.",
+            ),
+            io.Int.Input(
+                "time_travel", default=1, min=1, max=10, tooltip="Takes each step of the travel window this many times. 1 is off."
+            ),
             number("travel_start", default.travel_start, 0, 1, "Where in the noise schedule time travel starts."),
             number("travel_end", default.travel_end, 0, 1, "Where it stops."),
-            io.Int.Input("draws", default=default.draws, min=1, max=16, tooltip="With 'lgd_mc': the Monte Carlo draws in each step."),
+            io.Int.Input(
+                "draws", default=default.draws, min=1, max=16, tooltip="With 'lgd_mc': the Monte Carlo draws in each step."
+            ),
         ], [OptionsSocket.Output(display_name="options", tooltip="For FIGD KSampler or Apply FIGD Guidance.")]
 
     @classmethod

@@ -64,7 +64,9 @@ class MapEnergy(Node):
         mapper, reference = as_network(network).part("map"), to_reference(image)
         finder = detector and detector.part("faces", "detector")
         picture = map_picture(mapper, finder, reference, load(mapper, finder))
-        return chained(face_map(mapper, finder, reference) if finder else dense_map(mapper, reference), **term), from_image(picture)
+        return chained(face_map(mapper, finder, reference) if finder else dense_map(mapper, reference), **term), from_image(
+            picture
+        )
 
 
 class SketchEnergy(Node):
@@ -82,7 +84,7 @@ class SketchEnergy(Node):
             io.Image.Input("image", tooltip="A drawing, dark on light or light on dark, or a photo."),
             NetworkSocket.Input("network", optional=True, tooltip="A line drawing network, in place of the plain edge filter."),
             ignore_input(),
-            *term_inputs(0.0, 0.85),
+            *term_inputs(0.0, 0.9),
         ], [energy_output(), io.Image.Output(display_name="lines", tooltip="The lines that it will follow.")]
 
     @classmethod
@@ -111,7 +113,14 @@ class RestoreEnergy(Node):
                 default="downscale",
                 tooltip="What it lacks: 'downscale' upscales or sets a colour layout, 'grayscale' colourises, 'none' with a mask inpaints.",
             ),
-            number("amount", 8.0, 1, 256, "The factor of the downscale, or the radius of the blur, in pixels of the new picture.", 0.5),
+            number(
+                "amount",
+                8.0,
+                1,
+                256,
+                "The factor of the downscale, or the radius of the blur, in pixels of the new picture.",
+                0.5,
+            ),
             *term_inputs(0.05, 1.0),
         ], [energy_output()]
 

@@ -15,7 +15,7 @@ MOST_GAIN = 1.5
 BUDGET = 9.0
 FADE_BELOW, LEAST_FADE = 0.3, 0.15
 # A term's extra repeats start at this noise-to-signal ratio. Above it, noise would erase what they gain.
-REPEATS_BELOW = 1.0
+REPEATS_BELOW = 2.5
 BROAD = 1 / 20  # of the picture's side
 STACK = 1.5
 REPULSION = 0.3

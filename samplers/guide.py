@@ -62,7 +62,8 @@ class Guide:
         self.windows = [self._window(term) for term in terms]
         self.next_step = 0
         self._allowances = [
-            figd.allowance(term, [schedule.step(i, i) for i in window] * rule.every) for term, window in zip(terms, self.windows, strict=True)
+            figd.allowance(term, [schedule.step(i, i) for i in window] * rule.every)
+            for term, window in zip(terms, self.windows, strict=True)
         ]
         self._jitters = draw_jitter(JITTERS, seed).to(like.device)
         self._generator = torch.Generator().manual_seed(seed ^ 0x5EED)

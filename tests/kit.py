@@ -21,7 +21,14 @@ from tools.layout import DATA, ROOT
 BASE = Path(folder_paths.base_path)
 MODELS = BASE / "models" / "figd"
 CPU = torch.device("cpu")
-TOWER = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 4, "num_attention_heads": 1, "image_size": 64, "patch_size": 8}
+TOWER = {
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 1,
+    "image_size": 64,
+    "patch_size": 8,
+}
 OPEN_CLIP = {
     "embed_dim": 16,
     "vision_cfg": {"image_size": 64, "layers": 4, "width": 64, "patch_size": 8},
@@ -104,7 +111,15 @@ def custom(loss, **fields):
 
 def settings(batch=1, side=64, **inputs):
     stock = {"model": pocket()[0], "positive": text("daisy"), "negative": text(""), "cfg": 3.0, "steps": 6, "seed": 1}
-    return stock | {"sampler_name": "euler", "scheduler": "normal", "latent_image": {"samples": torch.zeros(batch, 4, side // 8, side // 8)}} | inputs
+    return (
+        stock
+        | {
+            "sampler_name": "euler",
+            "scheduler": "normal",
+            "latent_image": {"samples": torch.zeros(batch, 4, side // 8, side // 8)},
+        }
+        | inputs
+    )
 
 
 def stock(**inputs):

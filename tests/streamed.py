@@ -12,7 +12,10 @@ def kicks():
 
     run = {"steps": 1, "denoise": 0.5, "side": 128}
     energy = kit.custom(lambda view: (view.image - 0.9).square().mean((1, 2, 3)), start=0.0, lands=True)
-    return [kit.guided(energy, options=kit.options(method=m, decoder="full"), **run)[0] - kit.stock(**run) for m in ("figd", "freedom")]
+    return [
+        kit.guided(energy, options=kit.options(method=m, decoder="full"), **run)[0] - kit.stock(**run)
+        for m in ("figd", "freedom")
+    ]
 
 
 if __name__ == "__main__":

@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 
-import kit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import kit
 from tools import demo, examples, pictures
 from tools.layout import DATA, ROOT
 from tools.server import node
@@ -37,6 +38,11 @@ def browser():
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
 
 
+def is_ours(message):
+    """The stock page asks for files that a bare server lacks, and for the registry, which is out of reach."""
+    return "figd" in message.location["url"] or not re.search("Failed to load resource|api.comfy.org", message.text)
+
+
 def opened(browser, server, address, vue):
     quiet = {"Comfy.TutorialCompleted": True, "Comfy.Workflow.ShowMissingModelsWarning": False, "Comfy.Workflow.Persist": False}
     server.request("/settings", quiet | {"Comfy.VueNodes.Enabled": vue, "Comfy.ColorPalette": "light" if vue else "dark"})
@@ -47,8 +53,7 @@ def opened(browser, server, address, vue):
     page.wait_for_timeout(1500)
     page.errors = []
     page.on("pageerror", lambda error: page.errors.append(str(error)))
-    # The stock page asks for files that a bare server lacks; only a failure to load ours counts.
-    page.on("console", lambda m: m.type == "error" and ("Failed to load" not in m.text or "figd" in m.location["url"]) and page.errors.append(m.text))
+    page.on("console", lambda message: message.type == "error" and is_ours(message) and page.errors.append(message.text))
     return page
 
 
@@ -90,8 +95,12 @@ def test_every_workflow_opens_whole_and_runs_on_stand_ins(classic, server, file)
     for entry in prompt.values():
         smaller = {"steps": 3} | ({"width": 64, "height": 64} if "Latent" in entry["class_type"] else {})
         smaller |= {"megapixels": 0.01}
-        entry["inputs"] = {k: smaller.get(k, STAND_INS.get(v, v) if isinstance(v, str) else v) for k, v in entry["inputs"].items()}
-    assert any(output["images"][0]["type"] == "output" for output in server.wait(server.queue(prompt)).values() if "images" in output)
+        entry["inputs"] = {
+            k: smaller.get(k, STAND_INS.get(v, v) if isinstance(v, str) else v) for k, v in entry["inputs"].items()
+        }
+    assert any(
+        output["images"][0]["type"] == "output" for output in server.wait(server.queue(prompt)).values() if "images" in output
+    )
 
 
 def test_the_template_browser_lists_every_example_with_its_thumbnail(server):
@@ -116,14 +125,18 @@ def test_the_chart_fills_and_is_not_saved_and_the_png_reloads(page, server, patc
     expect(line).to_be_visible()
     expect(page.locator(".figd-legend")).to_contain_text("palette")
     assert line.evaluate("(line) => line.points[6].y > line.points[0].y")
-    assert page.evaluate(VALUES) == before and "figd_" not in page.evaluate("async () => JSON.stringify(await app.graphToPrompt())")
+    assert page.evaluate(VALUES) == before and "figd_" not in page.evaluate(
+        "async () => JSON.stringify(await app.graphToPrompt())"
+    )
     load(page, page.evaluate("() => JSON.parse(JSON.stringify(app.graph.serialize()))"))
     assert page.evaluate(VALUES) == before
     page.wait_for_function("async () => (await app.api.getQueue()).Running.length == 0")
     server.run([node("EmptyImage", width=8, height=8)[0]])
     (png,) = set((kit.BASE / "output").glob("browser*")) - made
     page.evaluate("() => app.graph.clear()")
-    page.evaluate("(bytes) => app.handleFile(new File([new Uint8Array(bytes)], 'made.png', { type: 'image/png' }))", list(png.read_bytes()))
+    page.evaluate(
+        "(bytes) => app.handleFile(new File([new Uint8Array(bytes)], 'made.png', { type: 'image/png' }))", list(png.read_bytes())
+    )
     page.wait_for_function("() => app.graph.nodes.length > 0")
     assert page.evaluate(VALUES) == before and not page.errors
 
@@ -151,7 +164,10 @@ def test_what_users_and_other_packs_write_stays_text(page, server):
     load(page, small_graph(server, colors=HOSTILE))
     expect(page.locator(".figd-palette")).to_contain_text("'<img' is not a colour")
     chart = {"steps": 2, "lines": [{"name": HOSTILE, "window": [0, 1], "points": [[0, 1]]}], "warnings": [HOSTILE]}
-    page.evaluate("(c) => app.api.dispatchCustomEvent('figd.chart', { ...c, node: app.graph.findNodesByType('FIGD_KSampler')[0].id })", chart)
+    page.evaluate(
+        "(c) => app.api.dispatchCustomEvent('figd.chart', { ...c, node: app.graph.findNodesByType('FIGD_KSampler')[0].id })",
+        chart,
+    )
     expect(page.locator(".figd-legend")).to_contain_text(HOSTILE)
     expect(page.locator(".figd-chart .figd-warning")).to_have_text(HOSTILE)
     assert page.locator(".figd-panel img").count() == 0 and page.evaluate("() => window.hacked") is None

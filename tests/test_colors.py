@@ -10,7 +10,10 @@ from comfyui_figd.energies.colors import parse_colors
 
 def read(text):
     colors, shares = parse_colors(text)
-    return [("".join(f"{round(255 * c):02x}" for c in color), round(100 * share)) for color, share in zip(colors.tolist(), shares.tolist(), strict=True)]
+    return [
+        ("".join(f"{round(255 * c):02x}" for c in color), round(100 * share))
+        for color, share in zip(colors.tolist(), shares.tolist(), strict=True)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,12 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import huggingface_hub
-import kit
 import pytest
 import torch
 from comfy.taesd.taesd import Decoder
 from safetensors.torch import load_file, save
 
+import kit
 from comfyui_figd.host.decoders import DOWNLOAD
 from comfyui_figd.networks.downloads import NETWORKS, TINY_DECODERS, Download
 from tools import seeded
@@ -47,7 +47,9 @@ def hub(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         endpoint = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(huggingface_hub, "hf_hub_download", partial(huggingface_hub.hf_hub_download, endpoint=endpoint, token=False))
+        monkeypatch.setattr(
+            huggingface_hub, "hf_hub_download", partial(huggingface_hub.hf_hub_download, endpoint=endpoint, token=False)
+        )
         monkeypatch.setattr("time.sleep", lambda _: None)
         yield Hub
         server.shutdown()
@@ -78,7 +80,9 @@ def test_a_file_with_another_hash_is_thrown_away(hub, monkeypatch):
 
 def test_the_tiny_decoder_is_downloaded_only_when_picked_and_suits_comfyuis_previews(hub, monkeypatch):
     weights = seeded.fill(Decoder(4)).state_dict()
-    renamed = {"decoder.layers.{}.{}".format(int(key.split(".")[0]) - 1, key.split(".", 1)[1]): value for key, value in weights.items()}
+    renamed = {
+        "decoder.layers.{}.{}".format(int(key.split(".")[0]) - 1, key.split(".", 1)[1]): value for key, value in weights.items()
+    }
     hub.files = {"diffusion_pytorch_model.safetensors": save(renamed | {"encoder.layers.0.bias": torch.zeros(1)})}
     monkeypatch.setattr(kit.pocket()[0].get_model_object("latent_format"), "taesd_decoder_name", "new_decoder")
     monkeypatch.setitem(TINY_DECODERS, "new_decoder", TINY_DECODERS["taesd_decoder"]._replace(saved_as="new_decoder.safetensors"))

@@ -2,11 +2,10 @@
 
 import copy
 
-import kit
 import pytest
 import torch
-from kit import CPU
 
+import kit
 from comfyui_figd.energies.dense import dense_map, face_map
 from comfyui_figd.energies.embedding import image_distance, text_distance
 from comfyui_figd.energies.faces import TEMPLATE
@@ -21,6 +20,7 @@ from comfyui_figd.energies.term import Canvas
 from comfyui_figd.energies.view import View
 from comfyui_figd.samplers.guide import Guide, Rule
 from comfyui_figd.samplers.levels import Estimate, Noise, Schedule
+from kit import CPU
 from tools import pictures
 
 SIZE = (64, 96)
@@ -50,7 +50,9 @@ MAKERS = {
     "palette": lambda: palette(*colors_of(REFERENCE)),
     "text": lambda: text_distance(part("clip", "embedding"), kit.network("clip").part("text")("a rose")),
     "image": lambda: image_distance(part("vit", "embedding"), REFERENCE),
-    "face": lambda: identity(part("identity.onnx", "identity"), FixedDetector(), aligned_faces(FixedDetector(), REFERENCE, 112, CPU)),
+    "face": lambda: identity(
+        part("identity.onnx", "identity"), FixedDetector(), aligned_faces(FixedDetector(), REFERENCE, 112, CPU)
+    ),
     "map": lambda: dense_map(part("vit", "map"), REFERENCE),
     "face map": lambda: face_map(part("vit", "map"), FixedDetector(), REFERENCE),
     "sketch": lambda: sketch(lines_of(REFERENCE, None, CPU)),

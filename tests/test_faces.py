@@ -2,18 +2,24 @@
 
 import re
 
-import kit
 import pytest
 import torch
-from kit import energy_of, portrait
 
+import kit
+from kit import energy_of, portrait
 from tools.inprocess import call
 
 pytestmark = kit.needs_faces
 
 
 def face(image, **inputs):
-    return call("FIGD_FaceEnergy", network=kit.network("MobileFaceNet.onnx"), detector=kit.network("yunet_final.pth"), image=image, **inputs)
+    return call(
+        "FIGD_FaceEnergy",
+        network=kit.network("MobileFaceNet.onnx"),
+        detector=kit.network("yunet_final.pth"),
+        image=image,
+        **inputs,
+    )
 
 
 def test_a_person_is_near_themselves_in_another_pose_and_far_from_a_stranger():
@@ -53,6 +59,8 @@ def test_similarity_rises_and_steps_without_a_face_are_counted():
 
 
 def test_a_face_map_compares_faces_wherever_they_are():
-    energy, shown = call("FIGD_MapEnergy", network=kit.network("vit"), image=portrait("male_91"), detector=kit.network("yunet_final.pth"))
+    energy, shown = call(
+        "FIGD_MapEnergy", network=kit.network("vit"), image=portrait("male_91"), detector=kit.network("yunet_final.pth")
+    )
     assert shown.shape == (1, 256, 256, 3)
     assert energy_of(portrait("male_91").roll(90, 2), energy) < 0.7 * energy_of(portrait("female_90"), energy)

@@ -4,11 +4,11 @@ from functools import cache
 
 import comfy.model_management as management
 import comfy.sd
-import kit
 import pytest
 import torch
-from kit import guided, options, palette, stock
 
+import kit
+from kit import guided, options, palette, stock
 from tools import seeded
 from tools.inprocess import call
 
@@ -26,7 +26,14 @@ def inputs(name, **changes):
     model = family(name)[0]
     texts = {"positive": model.conditioning, "negative": [[-tokens, extra] for tokens, extra in model.conditioning]}
     # A seeded network does not denoise, so the runs start from little noise, which keeps their latents in range.
-    return {"model": model.model, "cfg": model.cfg, "latent_image": model.latent(32), "steps": 3, "denoise": 0.4, **texts} | changes
+    return {
+        "model": model.model,
+        "cfg": model.cfg,
+        "latent_image": model.latent(32),
+        "steps": 3,
+        "denoise": 0.4,
+        **texts,
+    } | changes
 
 
 def lowers(name, choice, **changes):
@@ -41,7 +48,9 @@ def test_guidance_through_the_familys_own_vae_lowers_the_energy(name, method):
     assert lowers(name, options(method=method, decoder="full"))
 
 
-@pytest.mark.parametrize(("name", "file"), {"sd15": "taesd_", "sdxl": "taesdxl_", "sd3": "taesd3_", "flux": "taef1_", "wan": None}.items())
+@pytest.mark.parametrize(
+    ("name", "file"), {"sd15": "taesd_", "sdxl": "taesdxl_", "sd3": "taesd3_", "flux": "taef1_", "wan": None}.items()
+)
 def test_the_familys_tiny_decoder_is_found_or_the_vae_is_used(name, file):
     report = guided(palette(), vae=family(name)[1], **inputs(name))[1]
     assert (f"tiny ({file}decoder" if file else "the connected VAE") in report and "Warning" not in report
@@ -71,7 +80,10 @@ def test_video_and_nested_latents_are_refused():
 @pytest.mark.parametrize("method", ["figd", "freedom"])
 def test_a_lora_on_streamed_weights_gives_what_resident_weights_give(method, monkeypatch):
     key, generator = "diffusion_model.middle_block.1.transformer_blocks.0.attn1.to_v", torch.Generator().manual_seed(0)
-    lora = {f"{key}.lora_{side}.weight": 0.2 * torch.randn(shape, generator=generator) for side, shape in (("up", (192, 4)), ("down", (4, 192)))}
+    lora = {
+        f"{key}.lora_{side}.weight": 0.2 * torch.randn(shape, generator=generator)
+        for side, shape in (("up", (192, 4)), ("down", (4, 192)))
+    }
 
     def run(model):
         management.unload_all_models()
@@ -93,7 +105,10 @@ def test_a_vae_that_decodes_to_rgba_shows_the_energies_rgb(monkeypatch):
     decoder, shapes = kit.pocket()[2].first_stage_model, []
     rgb = decoder.decode
     monkeypatch.setattr(decoder, "decode", lambda z: torch.cat([rgb(z), rgb(z)[:, :1]], 1), raising=False)
-    guided(kit.custom(lambda view: shapes.append(view.image.shape) or view.image.square().mean((1, 2, 3))), options=options(decoder="full"))
+    guided(
+        kit.custom(lambda view: shapes.append(view.image.shape) or view.image.square().mean((1, 2, 3))),
+        options=options(decoder="full"),
+    )
     assert set(shapes) == {(1, 3, 64, 64)}
 
 

@@ -4,12 +4,12 @@ import gc
 import weakref
 
 import comfy.model_management as management
-import kit
 import pytest
 import torch
-from kit import custom, guided, options, palette, stock
 
+import kit
 from comfyui_figd.host import kept, probe, run
+from kit import custom, guided, options, palette, stock
 from tools.inprocess import call
 
 
@@ -38,7 +38,11 @@ def throw(error):
 FAULTS = {
     "cancel": (management.interrupt_current_processing, management.InterruptProcessingException, None),
     "exception": (throw(KeyError("mine")), KeyError, "mine"),
-    "memory": (throw(torch.OutOfMemoryError("CUDA")), torch.OutOfMemoryError, r"ran out of memory. Try .*the tiny decoder \(FIGD Options\)"),
+    "memory": (
+        throw(torch.OutOfMemoryError("CUDA")),
+        torch.OutOfMemoryError,
+        r"ran out of memory. Try .*the tiny decoder \(FIGD Options\)",
+    ),
 }
 
 
@@ -93,7 +97,7 @@ def test_the_fifth_run_equals_the_first_and_binds_nothing_again():
 
 def test_a_run_leaves_nothing_for_the_garbage_collector(monkeypatch):
     made = []
-    monkeypatch.setattr(run, "RowProbe", lambda *a, **k: made.append(weakref.ref(new := probe.RowProbe(*a, **k))) or new)
+    monkeypatch.setattr(run, "BatchProbe", lambda *a, **k: made.append(weakref.ref(new := probe.BatchProbe(*a, **k))) or new)
     gc.disable()
     try:
         guided(kit.style(), options=options(time_travel=2))
@@ -117,7 +121,9 @@ def test_what_is_kept_goes_when_comfyui_unloads_or_drops_the_energy():
 
 def test_memory_is_reserved_in_the_same_call_that_loads_the_model(monkeypatch):
     asked, load = [], management.load_models_gpu
-    monkeypatch.setattr(management, "load_models_gpu", lambda models, **k: asked.append((len(models), k["memory_required"])) or load(models, **k))
+    monkeypatch.setattr(
+        management, "load_models_gpu", lambda models, **k: asked.append((len(models), k["memory_required"])) or load(models, **k)
+    )
     energy, _ = kit.style(), kit.settings()
     asked.clear()
     stock(steps=1, side=128)

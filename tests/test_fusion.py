@@ -1,15 +1,15 @@
 """Fusing sources, without the model and with it."""
 
-import kit
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import picture
 
+import kit
 from benchmarks import fusion_scores
 from comfyui_figd.fusion.modes import MODES
+from kit import picture
 from tools import pictures, seeded
 from tools.inprocess import call
 from tools.layout import DATA
@@ -19,7 +19,12 @@ PHOTO = pictures.as_tensor(pictures.sample("astronaut"), 128)
 OTHER = pictures.as_tensor(pictures.sample("coffee"), 128)
 COLUMNS = torch.arange(128).expand(1, 128, 128)
 GAP = {"mask_a": (COLUMNS < 48).float(), "mask_b": (COLUMNS >= 80).float()}
-FLOORS = {"infrared": ("ir_visible", 0.63, 0.88), "medical": ("medical", 0.69, 0.84), "focus": ("focus", 0.74, 1.35), "exposure": ("exposure", 0.82, 1.54)}
+FLOORS = {
+    "infrared": ("ir_visible", 0.63, 0.88),
+    "medical": ("medical", 0.69, 0.84),
+    "focus": ("focus", 0.74, 1.35),
+    "exposure": ("exposure", 0.82, 1.54),
+}
 
 modes = st.sampled_from(list(MODES))
 sizes = st.tuples(st.integers(1, 70), st.integers(1, 70))
@@ -102,7 +107,9 @@ REFUSED = {
     "The masks leave nothing": lambda: fuse(PHOTO, OTHER, mask_a=torch.zeros(1, 8, 8), mask_b=torch.zeros(1, 8, 8)),
     "'mask_b' has no picture": lambda: fuse(picture(count=2), mask_b=torch.ones(1, 8, 8)),
     "the limits are 64 sources": lambda: fuse(picture(count=65)),
-    "Connect this node's LATENT": lambda: sampled(fuse(PHOTO, OTHER)[2], sampler={"latent_image": {"samples": torch.zeros(1, 4, 8, 8)}}),
+    "Connect this node's LATENT": lambda: sampled(
+        fuse(PHOTO, OTHER)[2], sampler={"latent_image": {"samples": torch.zeros(1, 4, 8, 8)}}
+    ),
     "Fusion Decode: 'samples' is 128 x 64": lambda: call(
         "FIGD_FusionDecode", samples={"samples": torch.zeros(1, 4, 8, 16)}, vae=kit.pocket()[2], sources=fuse(PHOTO, OTHER)[2]
     ),
@@ -158,7 +165,9 @@ def test_fusion_and_guidance_work_together_in_either_order():
 
 def test_the_printed_formula_gives_the_mean_of_the_sources_latents():
     model, vae = kit.pocket()[0], kit.pocket()[2]
-    fused, latent = call("FIGD_JointSourceFusion", model=model, vae=vae, sources=fuse(PHOTO, OTHER, "focus")[2], method="as printed")
+    fused, latent = call(
+        "FIGD_JointSourceFusion", model=model, vae=vae, sources=fuse(PHOTO, OTHER, "focus")[2], method="as printed"
+    )
     mean = call("VAEEncode", vae=vae, pixels=torch.cat([PHOTO, OTHER]))[0]["samples"].mean(0)
     assert kit.cosine(kit.stock(model=fused, latent_image=latent, steps=30, scheduler="karras"), mean) > 0.995
 
@@ -167,11 +176,15 @@ def test_large_sources_are_sampled_at_the_models_own_size():
     sources = fuse(picture(size=(1500, 1000), count=2))[2]
     latent = call("FIGD_JointSourceFusion", model=kit.pocket()[0], vae=kit.pocket()[2], sources=sources)[1]
     assert latent["samples"].shape == (1, 4, 78, 52)
-    torch.testing.assert_close(call("FIGD_FusionDecode", samples=latent, vae=kit.pocket()[2], sources=sources)[0], sources.image.movedim(1, -1))
+    torch.testing.assert_close(
+        call("FIGD_FusionDecode", samples=latent, vae=kit.pocket()[2], sources=sources)[0], sources.image.movedim(1, -1)
+    )
 
 
 def test_a_single_frame_5d_model_can_fuse():
     image, _, sources = fuse(picture(count=2))
     wan = seeded.diffusion_model("wan")
     texts = {"positive": wan.conditioning, "negative": wan.conditioning}
-    torch.testing.assert_close(sampled(sources, wan.model, sampler=texts, vae=seeded.vae("wan"), fidelity=1.0), image, atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        sampled(sources, wan.model, sampler=texts, vae=seeded.vae("wan"), fidelity=1.0), image, atol=1e-3, rtol=0
+    )

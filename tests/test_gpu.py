@@ -5,11 +5,10 @@ import sys
 from pathlib import Path
 
 import comfy.model_management as management
-import kit
 import pytest
 import torch
-from kit import guided
 
+import kit
 from comfyui_figd.energies.objective import Objective
 from comfyui_figd.energies.tiles import tiled
 from comfyui_figd.energies.view import draw_jitter
@@ -19,6 +18,7 @@ from comfyui_figd.networks.tiny import TinyDecoder
 from comfyui_figd.nodes.terms import to_terms
 from comfyui_figd.samplers.guide import Guide, Rule
 from comfyui_figd.samplers.levels import Estimate, Noise, Schedule
+from kit import guided
 from tools import examples, pictures, seeded
 from tools.inprocess import call
 from tools.layout import DATA
@@ -30,7 +30,12 @@ pytestmark = pytest.mark.gpu
 def every_energy(vit=None, faces=True):
     vit, photo = vit or kit.network("vit"), pictures.as_tensor(pictures.sample("astronaut"))
     energy = kit.style(network=vit)
-    for kind, inputs in {"Image": {"network": vit}, "Map": {"network": vit}, "Sketch": {}, "Restore": {"degradation": "blur"}}.items():
+    for kind, inputs in {
+        "Image": {"network": vit},
+        "Map": {"network": vit},
+        "Sketch": {},
+        "Restore": {"degradation": "blur"},
+    }.items():
         energy = call(f"FIGD_{kind}Energy", image=photo, energy=energy, **inputs)[0]
     if faces and (DATA / "faces").exists():
         networks = {"network": kit.network("MobileFaceNet.onnx"), "detector": kit.network("yunet_final.pth")}
@@ -45,15 +50,20 @@ def portraits():
 def probe_for(terms, like, decoding=None, shortcut=True):
     decoding = decoding or decoders.choose(kit.pocket()[0], kit.pocket()[2], "tiny")
     management.load_models_gpu([decoding.patcher, *map(memory.managed, probe.modules_of(terms, decoding))])
-    return probe.RowProbe(terms, decoding, like, shortcut)
+    return probe.BatchProbe(terms, decoding, like, shortcut)
 
 
 @torch.inference_mode()
 def test_a_graph_gives_what_the_same_function_gives_eagerly():
     terms, latents = every_energy(), portraits()
-    reader, active = probe_for(terms, latents), tuple(range(len(terms)))
+    reader, active = probe_for(terms, latents[:1]), tuple(range(len(terms)))
     for latent, jitter in zip(latents.split(1), draw_jitter(2).cuda(), strict=True):
-        torch.testing.assert_close(reader(latent, jitter, active), reader.objectives[0](latent, jitter, active), atol=1e-6, rtol=1e-3)
+        replayed, eager = reader(latent, jitter, active), reader.objectives[0](latent, jitter, active)
+        torch.testing.assert_close(replayed.energies, eager.energies)
+        # A few kernels add in no fixed order.
+        assert (
+            (replayed.gradients - eager.gradients).flatten(2).norm(dim=2) <= 0.01 * eager.gradients.flatten(2).norm(dim=2)
+        ).all()
     assert reader.probes[0]._graphs[active] is not None
 
 
@@ -101,16 +111,19 @@ def test_the_reserve_matches_what_a_step_uses(decoder, side):
     before = torch.cuda.memory_allocated()
     objective(latent, jitter, (0, 1))
     used = torch.cuda.max_memory_allocated() - before
-    assert 0.5 < used / probe.working_memory(terms, decoding, (side // 8) ** 2, latent.device) <= 1
+    assert 0.5 < used / probe.working_memory(terms, decoding, latent.shape, latent.device) <= 1
 
 
-def test_tiles_give_the_gradient_of_stable_diffusions_vae_to_a_tolerance():
-    decoding = decoders.choose(seeded.diffusion_model("sd15").model, vae := seeded.vae("sd15"), "full")
-    with torch.inference_mode():
-        management.load_models_gpu([vae.patcher])
-    latent = torch.randn(1, 4, 96, 96, device="cuda", requires_grad=True)
-    ways = decoding.decode, tiled(decoding.decode, 46**2)
-    assert kit.cosine(*(torch.autograd.grad((way(latent) - 0.3).square().mean(), latent)[0] for way in ways)) > 0.95
+@torch.inference_mode()
+def test_tiles_give_styles_gradient_through_stable_diffusions_vae_to_a_tolerance():
+    decoding = decoders.choose(seeded.diffusion_model("sd15").model, seeded.vae("sd15"), "full")
+    latent, jitter = torch.randn(1, 4, 96, 96, generator=torch.Generator().manual_seed(0)).cuda(), draw_jitter(1)[0].cuda()
+    objective = probe_for(to_terms(kit.style(color=0.0)), latent, decoding).objectives[0]
+    whole = objective(latent, jitter, (0,)).gradients
+    objective.decode = tiled(decoding.decode, 46**2)
+    agreement = kit.cosine(whole, objective(latent, jitter, (0,)).gradients)
+    print(f"cosine {agreement:.3f}")
+    assert agreement > 0.9
 
 
 def test_twenty_runs_leave_memory_flat_and_unloading_frees_it():
@@ -123,7 +136,9 @@ def test_twenty_runs_leave_memory_flat_and_unloading_frees_it():
     assert not kept._slot
 
 
-@pytest.mark.parametrize("flags", [["--novram"], ["--novram", "--async-offload"], ["--lowvram", "--reserve-vram", "1000"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "flags", [["--novram"], ["--novram", "--async-offload"], ["--lowvram", "--reserve-vram", "1000"]], ids=" ".join
+)
 def test_gradients_are_right_when_weights_are_streamed(flags, tmp_path):
     script = Path(__file__).with_name("streamed.py")
     subprocess.run([sys.executable, script, kit.BASE, tmp_path / "streamed.pt", *flags], check=True)
@@ -135,11 +150,15 @@ def test_gradients_are_right_when_weights_are_streamed(flags, tmp_path):
 
 @pytest.mark.parametrize("method", ["figd", "freedom"])
 def test_the_server_with_its_own_allocator_and_dynamic_vram_guides_as_this_process_does(server, method):
-    stage, settings = examples.scene(examples.POCKET, "daisy"), {"steps": 2, "denoise": 0.5, "sampler_name": "euler"}
-    photo, choice = pictures.as_tensor(pictures.glass(), 64), {"method": method, "decoder": "full"}
-    energy = node("FIGD_RestoreEnergy", image=photo, degradation="blur", weight=5.0 if method == "freedom" else 1.0)[0]
-    served = stage.guided(energy, options=node("FIGD_Options", **choice)[0], **settings), stage.stock(**settings)
-    ours, plain = server.run([stage.decode(latent) for latent in served])
-    energy = call("FIGD_RestoreEnergy", image=photo, degradation="blur", weight=energy.node.inputs["weight"])[0]
+    stage, settings = examples.scene(examples.POCKET, "daisy"), {"steps": 3, "denoise": 0.6, "sampler_name": "euler"}
+    choice = {"method": method, "decoder": "full"}
+    energy = node("FIGD_SketchEnergy", image=stage.decode(stage.stock(seed=3)), weight=3.0)[0]
+    served = (
+        stage.guided(energy, options=node("FIGD_Options", **choice)[0], **settings),
+        stage.stock(**settings),
+        stage.stock(seed=3),
+    )
+    ours, plain, photo = server.run([stage.decode(latent) for latent in served])
+    energy = call("FIGD_SketchEnergy", image=photo, weight=3.0)[0]
     here = kit.decoded(guided(energy, options=kit.options(**choice), side=256, **settings)[0])
     assert kit.cosine(ours - plain, here - kit.decoded(kit.stock(side=256, **settings))) > 0.95

@@ -1,15 +1,15 @@
 """Gradients through ComfyUI's own models, under inference mode."""
 
 import comfy.model_management as management
-import kit
 import pytest
 import torch
 from comfy.taesd.taesd import TAESD
 
+import kit
 from comfyui_figd.energies.tiles import tiled
 from comfyui_figd.energies.view import draw_jitter, keeping_gradient_scale
 from comfyui_figd.host import decoders, memory
-from comfyui_figd.host.probe import RowProbe, modules_of
+from comfyui_figd.host.probe import BatchProbe, modules_of
 from comfyui_figd.nodes.terms import to_terms
 from comfyui_figd.samplers import published
 from tools import seeded
@@ -38,7 +38,7 @@ def test_the_latent_gradient_matches_finite_differences(decoder):
     terms = to_terms(kit.style())
     decoding = loaded(decoders.choose(model, vae, "tiny" if decoder == "tiny" else "full"), terms)
     latent, jitter = latent_of(1, vae.latent_channels, 4, 6), draw_jitter(1)[0]
-    probe = RowProbe(terms, decoding, latent, shortcut=False)
+    probe = BatchProbe(terms, decoding, latent, shortcut=False)
     for k, gradient in enumerate(probe(latent, jitter, (0, 1)).gradients.unbind(1)):
         step = 0.02 * gradient / gradient.norm()
         change = (probe.measure(latent + step, jitter) - probe.measure(latent - step, jitter))[0, k] / 2
@@ -48,9 +48,13 @@ def test_the_latent_gradient_matches_finite_differences(decoder):
 @on_cpu
 def test_freedoms_gradient_through_unet_cfg_and_controlnet_matches_finite_differences(monkeypatch):
     controlnet = call("ControlNetLoader", control_net_name="pocket_canny.safetensors")[0]
-    texts = call("ControlNetApplyAdvanced", positive=kit.text("daisy"), negative=kit.text(""), control_net=controlnet, image=kit.picture())
+    texts = call(
+        "ControlNetApplyAdvanced", positive=kit.text("daisy"), negative=kit.text(""), control_net=controlnet, image=kit.picture()
+    )
     energies, directions, kick = [], [], published.freedom_kick
-    monkeypatch.setattr(published, "freedom_kick", lambda direction, *rest: directions.append(direction) or kick(direction, *rest))
+    monkeypatch.setattr(
+        published, "freedom_kick", lambda direction, *rest: directions.append(direction) or kick(direction, *rest)
+    )
 
     def loss(view):
         energies.append((view.image - 0.9).square().mean((1, 2, 3)))
@@ -76,15 +80,19 @@ def test_our_tiny_decoder_is_comfyuis_in_value_and_gradient():
     theirs = TAESD(None, str(kit.BASE / "models" / "vae_approx" / "taepocket_decoder.safetensors")).taesd_decoder
     latent = latent_of(1, 4, 5, 7).requires_grad_()
     torch.testing.assert_close(ours(latent), theirs(latent), atol=1e-5, rtol=0)
-    torch.testing.assert_close(*(torch.autograd.grad(decode(latent).square().sum(), latent)[0] for decode in (ours, theirs)), atol=0.02, rtol=0.01)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(decode(latent).square().sum(), latent)[0] for decode in (ours, theirs)), atol=0.02, rtol=0.01
+    )
 
 
 @pytest.mark.parametrize("decoder", ["tiny", "full"])
 def test_tiles_give_the_whole_pictures_gradient(decoder):
     decode = loaded(decoders.choose(kit.pocket()[0], kit.pocket()[2], decoder)).decode
     latent = latent_of(1, 4, 22, 30).requires_grad_()
-    whole, in_tiles = (torch.autograd.grad((way(latent) - 0.3).square().mean(), latent)[0] for way in (decode, tiled(decode, 300)))
-    assert 0.995 < kit.cosine(whole, in_tiles) and not torch.equal(whole, in_tiles)
+    whole, in_tiles = (
+        torch.autograd.grad((way(latent) - 0.3).square().mean(), latent)[0] for way in (decode, tiled(decode, 300))
+    )
+    assert kit.cosine(whole, in_tiles) > 0.995 and not torch.equal(whole, in_tiles)
 
 
 def test_a_faint_gradient_survives_half_precision():

@@ -1,15 +1,15 @@
 """References, masks and numbers as they really arrive."""
 
-import kit
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import energy_of, guided, palette, picture
 from PIL import Image
 
+import kit
 from comfyui_figd.energies.reference import Reference, stretch
 from comfyui_figd.energies.resample import crop, resize, squares
+from kit import energy_of, guided, palette, picture
 from tools import pictures
 from tools.inprocess import call
 
@@ -39,7 +39,9 @@ def make(kind, **inputs):
 @pytest.mark.parametrize("odd", ODD)
 @pytest.mark.parametrize("kind", NODES)
 def test_odd_references_guide_without_a_warning(kind, odd):
-    latent, report = guided(make(kind, image=ODD[odd], start_percent=0.0), steps=3, latent_image={"samples": torch.zeros(1, 4, 5, 9)})
+    latent, report = guided(
+        make(kind, image=ODD[odd], start_percent=0.0), steps=3, latent_image={"samples": torch.zeros(1, 4, 5, 9)}
+    )
     assert latent.isfinite().all() and "Warning" not in report
 
 
@@ -110,10 +112,14 @@ REFUSED = {
     "Palette Energy: 'image' holds 65 pictures; the limit is 64": lambda: palette(image=picture(count=65)),
     "Palette Energy: 'image' holds 400 megapixels": lambda: palette(image=torch.zeros(1, 1, 1, 3).expand(1, 20000, 20000, 3)),
     "Sketch Energy: 'image' is blank": lambda: make("Sketch", image=torch.ones(1, 64, 64, 3)),
-    "Style Energy: 'network' needs a vision transformer .* but it got a line drawing": lambda: kit.style(network=kit.network("lines.pth")),
+    "Style Energy: 'network' needs a vision transformer .* but it got a line drawing": lambda: kit.style(
+        network=kit.network("lines.pth")
+    ),
     "Text Energy: 'network' needs a CLIP .* no text encoder": lambda: call("FIGD_TextEnergy", network=kit.network("vit")),
     "Text Energy: 'text' is empty": lambda: call("FIGD_TextEnergy", network=kit.network("clip"), text=" \n"),
-    "Text Energy: 'text' is longer than the 16 tokens": lambda: call("FIGD_TextEnergy", network=kit.network("clip"), text="rose " * 15),
+    "Text Energy: 'text' is longer than the 16 tokens": lambda: call(
+        "FIGD_TextEnergy", network=kit.network("clip"), text="rose " * 15
+    ),
     "Face ID Energy: 'detector' needs the YuNet face detector, but it got a face identity": lambda: call(
         "FIGD_FaceEnergy", network=kit.network("identity.onnx"), detector=kit.network("identity.onnx"), image=GLASS
     ),

@@ -1,10 +1,10 @@
 """Our patches beside other people's, and beside each other."""
 
-import kit
 import pytest
 import torch
-from kit import decoded, energy_of, gain, guided, palette, patched, stock
 
+import kit
+from kit import decoded, energy_of, gain, guided, palette, patched, stock
 from tools.inprocess import call
 
 PATCHES = {
@@ -23,9 +23,14 @@ def test_a_stock_patch_works_the_same_before_and_after_ours(name):
 
     latent = {"samples": stock(seed=5), "noise_mask": torch.linspace(0.6, 1, 64).expand(1, 1, 64, 64)}
     inputs = {"latent_image": latent, "steps": 10} if name == "DifferentialDiffusion" else {"steps": 10}
-    before, after = stock(model=patched(palette(), theirs(kit.pocket()[0])), **inputs), stock(model=theirs(patched(palette())), **inputs)
+    before, after = (
+        stock(model=patched(palette(), theirs(kit.pocket()[0])), **inputs),
+        stock(model=theirs(patched(palette())), **inputs),
+    )
     assert torch.equal(before, after)
-    assert energy_of(decoded(after), palette()) < 0.5 * energy_of(decoded(stock(model=theirs(kit.pocket()[0]), **inputs)), palette())
+    assert energy_of(decoded(after), palette()) < 0.5 * energy_of(
+        decoded(stock(model=theirs(kit.pocket()[0]), **inputs)), palette()
+    )
 
 
 @pytest.mark.parametrize("method", ["figd", "freedom"])
@@ -58,7 +63,9 @@ def test_a_hires_pass_and_a_second_sampler_can_share_one_energy():
 
 def test_a_run_split_between_two_advanced_samplers_is_guided_in_both():
     def part(model, latent, **span):
-        inputs = {name: value for name, value in kit.settings(model=model, latent_image=latent, steps=10).items() if name != "seed"}
+        inputs = {
+            name: value for name, value in kit.settings(model=model, latent_image=latent, steps=10).items() if name != "seed"
+        }
         return call("KSamplerAdvanced", **inputs, **span)[0]
 
     def whole(model):

@@ -6,17 +6,17 @@ import sys
 
 import comfy.clip_vision
 import folder_paths
-import kit
 import open_clip
 import pytest
 import torch
 import transformers
-from kit import MODELS, TOWER
-from kit import fresh_network as load
 from safetensors.torch import load_file, save_file
 
+import kit
 from comfyui_figd.host import library
 from comfyui_figd.networks.downloads import NETWORKS
+from kit import MODELS, TOWER
+from kit import fresh_network as load
 from tools import seeded
 from tools.inprocess import call
 
@@ -73,14 +73,26 @@ def _depth():
 
 
 FOLDERS = {
-    "vit": (lambda: transformers.ViTForImageClassification(transformers.ViTConfig(**TOWER)), "embedding", lambda m, x: m.vit(x)[0][:, 0]),
-    "dinov2": (lambda: transformers.Dinov2Model(transformers.Dinov2Config(**TOWER)), "embedding", lambda m, x: m(x).pooler_output),
+    "vit": (
+        lambda: transformers.ViTForImageClassification(transformers.ViTConfig(**TOWER)),
+        "embedding",
+        lambda m, x: m.vit(x)[0][:, 0],
+    ),
+    "dinov2": (
+        lambda: transformers.Dinov2Model(transformers.Dinov2Config(**TOWER)),
+        "embedding",
+        lambda m, x: m(x).pooler_output,
+    ),
     "clip": (
         lambda: transformers.CLIPModel(transformers.CLIPConfig(vision_config=TOWER, text_config={"num_hidden_layers": 1})),
         "embedding",
         lambda m, x: m.visual_projection(m.vision_model(x).pooler_output),
     ),
-    "segformer": (lambda: transformers.SegformerForSemanticSegmentation(transformers.SegformerConfig(num_labels=19)), "map", lambda m, x: m(x).logits),
+    "segformer": (
+        lambda: transformers.SegformerForSemanticSegmentation(transformers.SegformerConfig(num_labels=19)),
+        "map",
+        lambda m, x: m(x).logits,
+    ),
     "depth": (_depth, "map", lambda m, x: m(x).predicted_depth[:, None]),
 }
 
@@ -125,7 +137,9 @@ def test_the_stock_clip_vision_gives_its_own_features_and_can_guide(kind, tmp_pa
         part = library.as_network(vision).part("texture")
         image = torch.rand(1, 3, vision.image_size, vision.image_size)
         ours = part(image).flatten(2).mT
-        theirs = vision.model(pixel_values=pixels(part, image).to(next(vision.model.parameters()).device), intermediate_output=0)[1]
+        theirs = vision.model(pixel_values=pixels(part, image).to(next(vision.model.parameters()).device), intermediate_output=0)[
+            1
+        ]
     torch.testing.assert_close(ours, theirs[:, -ours.shape[1] :].cpu(), atol=2e-3, rtol=1e-3)
     assert "Warning" not in kit.guided(kit.style(network=vision), steps=4)[1]
     folder = kit.BASE / "models" / "clip_vision"
@@ -159,7 +173,9 @@ def test_a_half_downloaded_file_is_named_with_its_folder(source, share):
         load(name)
 
 
-@pytest.mark.parametrize("name", ["../checkpoints/pocket.safetensors", str(MODELS / "lines.pth"), "download: evil/repo", "hf-hub:timm/x", ""])
+@pytest.mark.parametrize(
+    "name", ["../checkpoints/pocket.safetensors", str(MODELS / "lines.pth"), "download: evil/repo", "hf-hub:timm/x", ""]
+)
 def test_a_name_reaches_only_the_model_folders_and_our_list(name):
     with pytest.raises(ValueError, match="is not in models/figd or models/clip_vision"):
         load(name)

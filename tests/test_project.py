@@ -9,11 +9,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import kit
 import pytest
 import tomli
 import torch
 
+import kit
 from comfyui_figd.nodes import NODES
 from tools import examples, manual
 from tools.layout import HOST, PUBLISHED, ROOT
@@ -36,7 +36,9 @@ def test_nothing_that_a_released_workflow_relies_on_has_changed():
                 assert now["ranges"][name][0] <= low and high <= now["ranges"][name][1], f"{kind}: {name} takes less"
             for name, choices in then["choices"].items():
                 assert set(choices) <= set(now["choices"][name]), f"{kind}: {name} lost a choice"
-    assert json.loads(max((ROOT / "tests" / "released").glob("*.sockets.json")).read_text("utf-8")).keys() == manual.sockets().keys()
+    assert (
+        json.loads(max((ROOT / "tests" / "released").glob("*.sockets.json")).read_text("utf-8")).keys() == manual.sockets().keys()
+    )
 
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)
@@ -48,7 +50,9 @@ def test_imports_run_one_way(layer):
                 assert statement.level == 1 or statement.module.split(".")[0] in MAY_IMPORT[layer], file
             elif isinstance(statement, ast.Import | ast.ImportFrom) and layer != "host":
                 names = [statement.module] if isinstance(statement, ast.ImportFrom) else [alias.name for alias in statement.names]
-                assert {name.split(".")[0] for name in names} & of_the_host <= ({"comfy_api"} if layer == "nodes" else set()), file
+                assert {name.split(".")[0] for name in names} & of_the_host <= ({"comfy_api"} if layer == "nodes" else set()), (
+                    file
+                )
 
 
 def test_every_socket_has_a_tooltip_and_every_number_has_bounds():
@@ -76,7 +80,11 @@ def test_installing_the_requirements_leaves_torch_numpy_and_pillow_alone():
 def test_importing_the_pack_imports_no_heavy_library():
     heavy = {"open_clip", "timm", "onnx", "onnx2torch", "kornia", "transformers", "huggingface_hub"}
     for file in (file for layer in MAY_IMPORT for file in (ROOT / layer).glob("*.py")):
-        at_top = [statement for statement in ast.parse(file.read_text("utf-8")).body if isinstance(statement, ast.Import | ast.ImportFrom)]
+        at_top = [
+            statement
+            for statement in ast.parse(file.read_text("utf-8")).body
+            if isinstance(statement, ast.Import | ast.ImportFrom)
+        ]
         assert not heavy & {(getattr(s, "module", None) or s.names[0].name).split(".")[0] for s in at_top}, file
 
 
@@ -113,7 +121,9 @@ def test_an_installed_pack_makes_a_guided_picture(way, source, site, tmp_path, m
         (tmp_path / "custom_nodes" / "figd.py").write_text(kit.python_blocks("docs/extending.md")[1])
         monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     stage = examples.scene(examples.POCKET, "daisy")
-    latent = stage.guided(node("FIGD_PaletteEnergy", colors="blue")[0], latent_image=node("EmptyLatentImage", width=64, height=64)[0])
+    latent = stage.guided(
+        node("FIGD_PaletteEnergy", colors="blue")[0], latent_image=node("EmptyLatentImage", width=64, height=64)[0]
+    )
     with serving(tmp_path) as server:
         assert (server.run([stage.decode(latent)])[0].mean((0, 1, 2)) - torch.tensor([0, 0, 1])).abs().max() < 0.2
         assert "figd.js" in [Path(script).name for script in server.request("/extensions")]

@@ -3,12 +3,12 @@
 import re
 
 import comfy.samplers
-import kit
 import pytest
 import torch
-from kit import decoded, energy_of, gain, guided, options, palette, patched, stock
 
+import kit
 from comfyui_figd.samplers.guide import METHODS
+from kit import decoded, energy_of, gain, guided, options, palette, patched, stock
 from tools.inprocess import call
 from tools.pocket_flow import as_flow
 
@@ -58,13 +58,28 @@ def test_sampler_custom_advanced_is_guided_with_each_stock_guider(guider):
     texts = {
         "BasicGuider": {"conditioning": daisy},
         "CFGGuider": {"positive": daisy, "negative": blank, "cfg": 3.0},
-        "DualCFGGuider": {"cond1": daisy, "cond2": kit.text("photo"), "negative": blank, "cfg_conds": 3.0, "cfg_cond2_negative": 2.0},
+        "DualCFGGuider": {
+            "cond1": daisy,
+            "cond2": kit.text("photo"),
+            "negative": blank,
+            "cfg_conds": 3.0,
+            "cfg_cond2_negative": 2.0,
+        },
         "PerpNegGuider": {"positive": daisy, "negative": kit.text("rose"), "empty_conditioning": blank, "cfg": 3.0},
     }[guider]
 
     def run(model):
-        inputs = {"noise": call("RandomNoise")[0], "sampler": call("KSamplerSelect")[0], "sigmas": call("BasicScheduler", model=model, steps=8)[0]}
-        outputs = call("SamplerCustomAdvanced", guider=call(guider, model=model, **texts)[0], latent_image=kit.settings()["latent_image"], **inputs)
+        inputs = {
+            "noise": call("RandomNoise")[0],
+            "sampler": call("KSamplerSelect")[0],
+            "sigmas": call("BasicScheduler", model=model, steps=8)[0],
+        }
+        outputs = call(
+            "SamplerCustomAdvanced",
+            guider=call(guider, model=model, **texts)[0],
+            latent_image=kit.settings()["latent_image"],
+            **inputs,
+        )
         return [energy_of(decoded(latent["samples"]), palette()) for latent in outputs]
 
     assert max(run(patched(palette()))) < 0.4 * min(run(kit.pocket()[0]))
@@ -83,7 +98,9 @@ def test_time_travel_repeats_only_the_steps_of_its_window():
     assert [sigmas.count(sigma) for sigma in dict.fromkeys(sigmas)] == [1, 1, 1, 3, 3, 3, 1, 1, 1, 1]
 
 
-@pytest.mark.parametrize("way", [{"steps": 4, "cfg": 1.0, "scheduler": "simple"}, {"sampler_name": "lcm", "steps": 8, "cfg": 1.0}])
+@pytest.mark.parametrize(
+    "way", [{"steps": 4, "cfg": 1.0, "scheduler": "simple"}, {"sampler_name": "lcm", "steps": 8, "cfg": 1.0}]
+)
 def test_few_steps_at_cfg_1_work_on_both_kinds_of_model(way):
     assert gain(palette(start_percent=0.0), model=as_flow(kit.pocket()[0]), **way) < 0.3
     assert gain(palette(), **way) < 0.3
@@ -139,7 +156,10 @@ def test_percent_means_what_it_means_on_apply_controlnet():
     sampling = model.get_model_object("model_sampling")
     sigmas = comfy.samplers.calculate_sigmas(sampling, "karras", 12)[:-1]
     inside = int(((sigmas <= sampling.percent_to_sigma(0.1)) & (sigmas >= sampling.percent_to_sigma(0.8))).sum())
-    assert f"guided {inside} of 12" in guided(palette(start_percent=0.1, end_percent=0.8), model=model, steps=12, scheduler="karras")[1]
+    assert (
+        f"guided {inside} of 12"
+        in guided(palette(start_percent=0.1, end_percent=0.8), model=model, steps=12, scheduler="karras")[1]
+    )
 
 
 def test_a_window_that_holds_no_step_is_reported_and_costs_nothing():
@@ -158,21 +178,43 @@ def test_style_works_with_the_stock_controlnet_and_the_edges_are_still_followed(
     def followed(latent):
         return edge_score(*(e[..., 0][:, None] > 0.5 for e in (edges(latent), wanted)), tolerance=1)
 
-    wanted, controlnet = edges(stock(side=128, seed=9, steps=10)), call("ControlNetLoader", control_net_name="pocket_canny.safetensors")[0]
-    applied = call("ControlNetApplyAdvanced", positive=kit.text("daisy"), negative=kit.text(""), control_net=controlnet, image=wanted)
+    wanted, controlnet = (
+        edges(stock(side=128, seed=9, steps=10)),
+        call("ControlNetLoader", control_net_name="pocket_canny.safetensors")[0],
+    )
+    applied = call(
+        "ControlNetApplyAdvanced", positive=kit.text("daisy"), negative=kit.text(""), control_net=controlnet, image=wanted
+    )
     texts = dict(zip(("positive", "negative"), applied, strict=True))
     assert followed(guided(kit.style(), side=128, **texts)[0]) > 1.3 * followed(guided(kit.style(), side=128)[0])
     assert gain(kit.style(), side=128, **texts) < 0.9
 
 
 WIDGETS = {
-    "sampler": [{"seed": 2}, {"steps": 7}, {"cfg": 2.0}, {"sampler_name": "heun"}, {"scheduler": "karras"}, {"denoise": 0.8}, {"strength": 0.5}],
+    "sampler": [
+        {"seed": 2},
+        {"steps": 7},
+        {"cfg": 2.0},
+        {"sampler_name": "heun"},
+        {"scheduler": "karras"},
+        {"denoise": 0.8},
+        {"strength": 0.5},
+    ],
     "style": [{"color": 0.3}, {"weight": 0.5}, {"start_percent": 0.1}, {"end_percent": 0.7}],
-    "options": [{"method": "mpgd"}, {"decoder": "full"}, {"inner_steps": 2}, {"time_travel": 3}, {"travel_start": 0.1}, {"travel_end": 0.9}],
+    "options": [
+        {"method": "mpgd"},
+        {"decoder": "full"},
+        {"inner_steps": 2},
+        {"time_travel": 3},
+        {"travel_start": 0.1},
+        {"travel_end": 0.9},
+    ],
 }
 
 
-@pytest.mark.parametrize(("where", "change"), [(where, change) for where, changes in WIDGETS.items() for change in changes], ids=str)
+@pytest.mark.parametrize(
+    ("where", "change"), [(where, change) for where, changes in WIDGETS.items() for change in changes], ids=str
+)
 def test_every_widget_changes_the_picture(where, change):
     def run(sampler=None, style=None, options=None):
         return guided(kit.style(**style or {}), options=kit.options(**{"time_travel": 2} | (options or {})), **sampler or {})[0]

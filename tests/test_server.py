@@ -3,10 +3,10 @@
 import asyncio
 
 import aiohttp
-import kit
 import pytest
 import torch
 
+import kit
 from tools import examples, pictures
 from tools.server import Failed, node
 
@@ -33,9 +33,9 @@ def report_of(latent):
 def test_gradients_work_in_a_queued_workflow_and_the_stock_nodes_are_unchanged_after(server, stage, method, decoder):
     (before,) = server.run([stage.decode(stage.stock())])
     controlled = stage.controlled(examples.POCKET_CANNY, node("Canny", image=GLASS)[0])
-    latent = controlled.guided(style(), options=node("FIGD_Options", method=method, decoder=decoder)[0])
+    latent = controlled.guided(style(color=0.0), options=node("FIGD_Options", method=method, decoder=decoder)[0])
     guided, plain, report = server.run([stage.decode(latent), stage.decode(controlled.stock())], [report_of(latent)])
-    assert kit.energy_of(guided, kit.style()) < kit.energy_of(plain, kit.style()) and "Warning" not in report
+    assert kit.energy_of(guided, kit.style(color=0.0)) < kit.energy_of(plain, kit.style(color=0.0)) and "Warning" not in report
     # The same picture by another graph, so that it is not served from the cache.
     (after,) = server.run([stage.decode(stage.stock(denoise=0.99995 + 1e-6 * len(method + decoder)))])
     assert torch.equal(after, before)

@@ -19,7 +19,7 @@ A tiny model for trying the nodes on a CPU. Press **Run**.
 
 It knows these words: daisy, dandelion, rose, sunflower, tulip, man, woman, portrait, and some colours.
 
-The first run downloads ViT-B/16 (346 MB) for the style. Bypass Style Energy to do without."""
+The first run downloads ViT-B/16 (346 MB) for the style."""
 
 
 def pocket(prompt: str) -> examples.Scene:

@@ -6,8 +6,17 @@ from typing import Any, NamedTuple
 from .server import Link, node
 
 HUB = "https://huggingface.co"
-SD15, SDXL, FLUX, POCKET = "v1-5-pruned-emaonly-fp16.safetensors", "sd_xl_base_1.0.safetensors", "flux1-schnell-fp8.safetensors", "pocket.safetensors"
-POSE, SCRIBBLE, POCKET_CANNY = "control_v11p_sd15_openpose_fp16.safetensors", "control_v11p_sd15_scribble_fp16.safetensors", "pocket_canny.safetensors"
+SD15, SDXL, FLUX, POCKET = (
+    "v1-5-pruned-emaonly-fp16.safetensors",
+    "sd_xl_base_1.0.safetensors",
+    "flux1-schnell-fp8.safetensors",
+    "pocket.safetensors",
+)
+POSE, SCRIBBLE, POCKET_CANNY = (
+    "control_v11p_sd15_openpose_fp16.safetensors",
+    "control_v11p_sd15_scribble_fp16.safetensors",
+    "pocket_canny.safetensors",
+)
 DOWNLOADS = {
     name: {"name": name, "url": f"{HUB}/{repository}/resolve/main/{name}", "directory": directory}
     for name, repository, directory in [
@@ -22,7 +31,7 @@ SETTINGS: dict[str, tuple[int, dict[str, Any]]] = {
     SD15: (512, {"cfg": 6.0}),
     SDXL: (1024, {"cfg": 6.0}),
     FLUX: (1024, {"cfg": 1.0, "steps": 6, "sampler_name": "euler", "scheduler": "simple"}),
-    POCKET: (256, {"cfg": 3.0}),
+    POCKET: (256, {"cfg": 3.0, "seed": 12}),
 }
 CLIP = "download: CLIP ViT-B/16 (style, text, image; 600 MB, MIT)"
 AURAFACE = "download: AuraFace (face ID; 261 MB, Apache-2.0)"
@@ -46,7 +55,9 @@ class Scene(NamedTuple):
 
     def controlled(self, name: str, image: Link) -> "Scene":
         texts = {side: self.inputs[side] for side in ("positive", "negative")}
-        applied = node("ControlNetApplyAdvanced", control_net=node("ControlNetLoader", control_net_name=name)[0], image=image, **texts)
+        applied = node(
+            "ControlNetApplyAdvanced", control_net=node("ControlNetLoader", control_net_name=name)[0], image=image, **texts
+        )
         return Scene(self.inputs | dict(zip(texts, applied, strict=False)), self.vae)
 
     def decode(self, samples: Link) -> Link:
@@ -86,7 +97,9 @@ def _guided(stage: Scene, energy: Link, *shown: Link) -> list[Link]:
 
 
 def _band(stage_side: int, start: int, height: int) -> Link:
-    empty, band = (node("SolidMask", value=value, width=stage_side, height=rows)[0] for value, rows in ((0.0, stage_side), (1.0, height)))
+    empty, band = (
+        node("SolidMask", value=value, width=stage_side, height=rows)[0] for value, rows in ((0.0, stage_side), (1.0, height))
+    )
     return node("MaskComposite", destination=empty, source=band, y=start, operation="add")[0]
 
 
@@ -103,7 +116,9 @@ def style_sdxl() -> list[Link]:
 def style_flux_model_patch() -> list[Link]:
     """**Load** a painting. The guided MODEL works in any sampler. **Turn** the steps up to give guidance more to work with."""
     stage = scene(FLUX, "a fox in a birch forest")
-    model = node("FIGD_ApplyGuidance", model=stage.inputs["model"], vae=stage.vae, energy=_style(start_percent=0.3), options=_quick())[0]
+    model = node(
+        "FIGD_ApplyGuidance", model=stage.inputs["model"], vae=stage.vae, energy=_style(start_percent=0.3), options=_quick()
+    )[0]
     return [stage.saved(stage.stock(model=model))]
 
 
@@ -111,7 +126,9 @@ def brand_palette_by_region() -> list[Link]:
     """**Type** or pick the colours of each half. Any mask works in place of the two bands; so does a logo on `image`."""
     top = _band(512, 0, 256)
     sky = node("FIGD_PaletteEnergy", colors="#ffd6a5 50%, #ff8fa3, #fff1e6", mask=top)[0]
-    ground = node("FIGD_PaletteEnergy", colors="#10243e 40%, #1f6f8b, #99c1b9", mask=node("InvertMask", mask=top)[0], energy=sky)[0]
+    ground = node("FIGD_PaletteEnergy", colors="#10243e 40%, #1f6f8b, #99c1b9", mask=node("InvertMask", mask=top)[0], energy=sky)[
+        0
+    ]
     return _guided(scene(SD15, "mountains under a wide sky, poster"), ground)
 
 
@@ -129,7 +146,9 @@ def parsing_map() -> list[Link]:
     """**Load** a portrait. Put config.json, preprocessor_config.json and model.safetensors of
     [jonathandinu/face-parsing](https://huggingface.co/jonathandinu/face-parsing) (non-commercial) into
     `models/figd/face-parsing`, or pick the DINOv2 or Depth Anything download."""
-    return _guided(scene(SD15, "portrait photo of an old sailor"), *node("FIGD_MapEnergy", network=_network(PARSER), image=_picture())[:2])
+    return _guided(
+        scene(SD15, "portrait photo of an old sailor"), *node("FIGD_MapEnergy", network=_network(PARSER), image=_picture())[:2]
+    )
 
 
 def face_id_with_pose_controlnet() -> list[Link]:
@@ -171,7 +190,9 @@ def compare_methods() -> list[Link]:
     stage, energy = scene(SD15, "a cat wearing glasses"), _style(start_percent=0.3, end_percent=0.7)
     default = node("FIGD_StyleEnergy", **{name: energy.node.inputs[name] for name in ("network", "image")})[0]
     baselines = {"mpgd": 1, "freedom": 3}
-    options = {method: node("FIGD_Options", method=method, decoder=TINY, time_travel=times)[0] for method, times in baselines.items()}
+    options = {
+        method: node("FIGD_Options", method=method, decoder=TINY, time_travel=times)[0] for method, times in baselines.items()
+    }
     return [
         stage.saved(stage.guided(default, options=_quick()), "figd"),
         *(stage.saved(stage.guided(energy, options=options[method], steps=100), method) for method in baselines),

@@ -12,7 +12,19 @@ import torch
 from .layout import HOST, PACKAGE, ROOT
 from .pocket.install import install
 
-EXTRAS = "canny custom_sampler differential_diffusion freelunch mask model_advanced pag perpneg preview_any sd3 flux".split()
+EXTRAS = [
+    "canny",
+    "custom_sampler",
+    "differential_diffusion",
+    "freelunch",
+    "mask",
+    "model_advanced",
+    "pag",
+    "perpneg",
+    "preview_any",
+    "sd3",
+    "flux",
+]
 
 
 def boot(base: Path, *flags: str) -> None:
@@ -47,7 +59,7 @@ def defaults(required: dict[str, Any]) -> dict[str, Any]:
     values = {}
     for name, (kind, *rest) in required.items():
         settings = rest[0] if rest else {}
-        choices = settings.get("options") if isinstance(kind, str) else kind
+        choices = settings.get("options", ()) if isinstance(kind, str) else kind
         if "default" in settings or choices:
             values[name] = settings["default"] if "default" in settings else choices[0]
     return values

@@ -17,5 +17,7 @@ def copy_pack(folder: Path) -> Path:
     """A fresh copy of the pack in `folder`, as users get it."""
     target = folder / PACKAGE
     shutil.rmtree(target, ignore_errors=True)
-    shutil.copytree(ROOT, target, ignore=lambda at, names: [n for n in names if n not in PUBLISHED] if Path(at) == ROOT else ["__pycache__"])
+    shutil.copytree(
+        ROOT, target, ignore=lambda at, names: [n for n in names if n not in PUBLISHED] if Path(at) == ROOT else ["__pycache__"]
+    )
     return target

@@ -30,7 +30,16 @@ def _row(entry: Any) -> str:
 
 def _page(node: Any, heading: str) -> str:
     inputs, outputs = node.sockets()
-    lines = [f"{heading} {node.TITLE}", "", inspect.getdoc(node) or "", "", f"Id: `{node.GET_SCHEMA().node_id}`", "", "| Input | Takes | What it does |", "|---|---|---|"]
+    lines = [
+        f"{heading} {node.TITLE}",
+        "",
+        inspect.getdoc(node) or "",
+        "",
+        f"Id: `{node.GET_SCHEMA().node_id}`",
+        "",
+        "| Input | Takes | What it does |",
+        "|---|---|---|",
+    ]
     lines += [*map(_row, inputs), "", "| Output | What it is |", "|---|---|"]
     return "\n".join([*lines, *(f"| `{entry.display_name or entry.get_io_type()}` | {entry.tooltip} |" for entry in outputs), ""])
 
@@ -48,7 +57,11 @@ def _example(build: Any) -> str:
     outputs = build()
     values = [value for made in in_order(outputs) for value in made.inputs.values() if isinstance(value, str)]
     note = [f"## {build.__name__.replace('_', ' ').capitalize()}", " ".join(build.__doc__.split())]
-    note += [f"[{v}]({examples.DOWNLOADS[v]['url']}) goes into `models/{examples.DOWNLOADS[v]['directory']}`." for v in values if v in examples.DOWNLOADS]
+    note += [
+        f"[{v}]({examples.DOWNLOADS[v]['url']}) goes into `models/{examples.DOWNLOADS[v]['directory']}`."
+        for v in values
+        if v in examples.DOWNLOADS
+    ]
     if any("download" in value for value in values):
         note.append("Entries that say *download* fetch their file on the first run.")
     return json.dumps(workflow(schemas(), outputs, "\n\n".join(note), examples.DOWNLOADS), indent=1) + "\n"
@@ -74,7 +87,9 @@ def sockets() -> dict[str, Any]:
             "links": {entry.id: entry.get_io_type() for entry in inputs if entry not in widgets},
             "required": [entry.id for entry in inputs if not entry.optional],
             "ranges": {entry.id: [entry.min, entry.max] for entry in widgets if hasattr(entry, "max")},
-            "choices": {name: list(pack("networks.downloads").NETWORKS) if name == "name" else listed for name, listed in choices.items()},
+            "choices": {
+                name: list(pack("networks.downloads").NETWORKS) if name == "name" else listed for name, listed in choices.items()
+            },
             "outputs": [entry.get_io_type() for entry in outputs],
         }
     return found

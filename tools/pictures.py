@@ -34,7 +34,7 @@ def glass() -> Image.Image:
     """Stained glass: bright cells between dark leads."""
     rng = np.random.default_rng(2)
     centres = rng.uniform(0, SIDE, (150, 2)).astype(np.float32)
-    pixels = np.stack(np.mgrid[:SIDE, :SIDE], -1).astype(np.float32)
+    pixels = np.moveaxis(np.mgrid[:SIDE, :SIDE], 0, -1).astype(np.float32)
     distances, nearest = torch.cdist(torch.from_numpy(pixels), torch.from_numpy(centres)[None]).topk(2, largest=False)
     colors = np.array([(200, 30, 60), (250, 180, 30), (30, 130, 190), (40, 160, 110), (245, 235, 210), (120, 50, 150)])
     cells = colors[rng.integers(0, 6, 150)][nearest[..., 0]] * (1 - distances[..., :1].numpy() / 130)

@@ -22,7 +22,7 @@ def as_flow(model: Any, shift: float = 3.0) -> Any:
         noisy = x * (1 + s) * signal
         network, dtype = model.model.diffusion_model, model.model.get_dtype()
         timestep = own.timestep(s.flatten().to(own.log_sigmas.device)).float().to(x.device)
-        velocity = network(noisy.to(dtype), timestep, context=conditions["c_crossattn"].to(dtype))
+        velocity = network(noisy.to(dtype), timestep, context=conditions["c_crossattn"].to(x.device, dtype))
         return signal * (noisy - s * velocity.float())
 
     clone = model.clone()

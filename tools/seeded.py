@@ -63,14 +63,26 @@ def _configuration(family: str, small: bool) -> tuple[str, dict[str, Any], int, 
             "hidden_size": 128 * heads, "num_heads": heads, "depth": double, "depth_single_blocks": single, "axes_dim": [16, 56, 56],
             "theta": 10000, "patch_size": 2, "qkv_bias": True, "guidance_embed": True,
         }  # fmt: skip
-        newer = {"txt_ids_dims": []} if "txt_ids_dims" in [field.name for field in dataclasses.fields(FluxParams)] else {}
+        newer: dict[str, Any] = (
+            {"txt_ids_dims": []} if "txt_ids_dims" in [field.name for field in dataclasses.fields(FluxParams)] else {}
+        )
         return "Flux", flux | newer, 4096, 768
     if family == "sd3":
         context = {"target": "torch.nn.Linear", "params": {"in_features": 4096, "out_features": 128}}
         sd3 = {"in_channels": 16, "patch_size": 2, "depth": 2, "input_size": None, "adm_in_channels": 2048, "num_patches": 1024}
-        return "SD3", sd3 | {"context_embedder_config": context, "pos_embed_max_size": 32, "pos_embed_scaling_factor": None}, 4096, 2048
+        return (
+            "SD3",
+            sd3 | {"context_embedder_config": context, "pos_embed_max_size": 32, "pos_embed_scaling_factor": None},
+            4096,
+            2048,
+        )
     if family == "wan":
-        return "WAN21_T2V", {"image_model": "wan2.1", "model_type": "t2v", "dim": 128, "num_heads": 1, "ffn_dim": 128, "num_layers": 1}, 4096, 1
+        return (
+            "WAN21_T2V",
+            {"image_model": "wan2.1", "model_type": "t2v", "dim": 128, "num_heads": 1, "ffn_dim": 128, "num_layers": 1},
+            4096,
+            1,
+        )
     return "QwenImage", {"image_model": "qwen_image", "num_layers": 1, "num_attention_heads": 1}, 3584, 1
 
 
@@ -89,7 +101,9 @@ def diffusion_model(family: str, small: bool = True) -> Seeded:
     generator = torch.Generator().manual_seed(0)
     text = torch.randn(1, 256 if family == "flux" else 77, context, generator=generator)
     conditioning = [[text, {"pooled_output": torch.randn(1, pooled, generator=generator)}]]
-    patcher = getattr(model_patcher, "CoreModelPatcher", model_patcher.ModelPatcher)(model, device, management.unet_offload_device())
+    patcher = getattr(model_patcher, "CoreModelPatcher", model_patcher.ModelPatcher)(
+        model, device, management.unet_offload_device()
+    )
     return Seeded(patcher, conditioning, 1.0 if family == "flux" else 5.0)
 
 

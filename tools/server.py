@@ -94,13 +94,20 @@ class Server:
     def prompt(self, outputs: Sequence[Link]) -> dict[str, Any]:
         """The graph in the API's format, with `outputs` as nodes "0", "1" and so on."""
         for made in in_order(outputs):
-            made.inputs.update({name: self._as_input(value) for name, value in made.inputs.items() if isinstance(value, torch.Tensor)})
-        ids = {made: str(number) for number, made in enumerate(dict.fromkeys([*(link.node for link in outputs), *in_order(outputs)]))}
+            made.inputs.update(
+                {name: self._as_input(value) for name, value in made.inputs.items() if isinstance(value, torch.Tensor)}
+            )
+        ids = {
+            made: str(number) for number, made in enumerate(dict.fromkeys([*(link.node for link in outputs), *in_order(outputs)]))
+        }
         return {
             number: {
                 "class_type": made.kind,
                 "inputs": defaults(self.schemas[made.kind]["input"]["required"])
-                | {name: [ids[value.node], value.slot] if isinstance(value, Link) else value for name, value in made.inputs.items()},
+                | {
+                    name: [ids[value.node], value.slot] if isinstance(value, Link) else value
+                    for name, value in made.inputs.items()
+                },
             }
             for made, number in ids.items()
         }
@@ -125,7 +132,9 @@ class Server:
         outputs = self.wait(self.queue(self.prompt(sinks)))
         results = [outputs[str(number)] for number in range(len(sinks))]
         files = [[self.base / "output" / saved["filename"] for saved in result["images"]] for result in results[: len(images)]]
-        return [torch.cat([as_tensor(Image.open(file)) for file in batch]) for batch in files] + [r["text"][0] for r in results[len(images) :]]
+        return [torch.cat([as_tensor(Image.open(file)) for file in batch]) for batch in files] + [
+            r["text"][0] for r in results[len(images) :]
+        ]
 
 
 def prepare(base: Path) -> None:
@@ -143,7 +152,13 @@ def serving(base: Path, *flags: str, port: int = 0, python: Path | str = sys.exe
     with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
     command = [python, HOST / "main.py", "--listen", "127.0.0.1", "--port", str(port), "--base-directory", base.resolve()]
-    command += ["--disable-api-nodes", "--database-url", "sqlite:///:memory:", *([] if torch.cuda.is_available() else ["--cpu"]), *flags]
+    command += [
+        "--disable-api-nodes",
+        "--database-url",
+        "sqlite:///:memory:",
+        *([] if torch.cuda.is_available() else ["--cpu"]),
+        *flags,
+    ]
     server, log = Server(base, port), base / "server.log"
     with log.open("w") as output, subprocess.Popen(command, cwd=HOST, stdout=output, stderr=output) as process:
         try:

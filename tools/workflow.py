@@ -7,6 +7,8 @@ from .inprocess import defaults
 from .server import Link, Node, in_order
 
 WIDTH, GAP = 320, 50
+ASIDE = ("FIGD_Options",)
+TITLES = {"positive": "Prompt", "negative": "Negative prompt"}
 WIDGET_TYPES = ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO")
 # Room for previews, text boxes and the pack's panels, beside the sockets and widgets.
 EXTRA_HEIGHT = {"LoadImage": 260, "SaveImage": 330, "PreviewImage": 230, "CLIPTextEncode": 60, "FIGD_KSampler": 200}
@@ -14,11 +16,12 @@ EXTRA_HEIGHT |= {"FIGD_PaletteEnergy": 170, "FIGD_TextEnergy": 60, "PreviewAny":
 
 
 def _columns(nodes: list[Node]) -> dict[Node, int]:
-    """Each node as near as it can be to those that use it."""
+    """Each node as near as it can be to those that use it. Small sources stand back a column, and results share the last."""
     columns: dict[Node, int] = {}
     for made in reversed(nodes):
         for link in (value for value in made.inputs.values() if isinstance(value, Link)):
-            columns[link.node] = min(columns.get(link.node, 0), columns.setdefault(made, 0) - 1)
+            distance = 0 if "Decode" in link.node.kind else 2 if link.node.kind in ASIDE else 1
+            columns[link.node] = min(columns.get(link.node, 0), columns.setdefault(made, 0) - distance)
     return {made: columns[made] - min(columns.values()) for made in nodes}
 
 
@@ -58,7 +61,10 @@ def workflow(schemas: dict[str, Any], outputs: Sequence[Link], note: str, downlo
             "order": number,
             "mode": 0,
             "inputs": sockets,
-            "outputs": [{"name": name, "type": kind, "links": []} for name, kind in zip(schema["output_name"], schema["output"], strict=True)],
+            "outputs": [
+                {"name": name, "type": kind, "links": []}
+                for name, kind in zip(schema["output_name"], schema["output"], strict=True)
+            ],
             "properties": {"Node name for S&R": made.kind} | ({"models": models} if models else {}),
             "widgets_values": widgets,
         }
@@ -67,10 +73,13 @@ def workflow(schemas: dict[str, Any], outputs: Sequence[Link], note: str, downlo
             if (link := made.inputs.get(socket["name"])) is not None:
                 socket["link"] = len(links) + 1
                 source = saved[link.node]["outputs"][link.slot]
+                if link.node.kind == "CLIPTextEncode":
+                    saved[link.node]["title"] = TITLES[socket["name"]]
                 source["links"].append(socket["link"])
                 links.append([socket["link"], saved[link.node]["id"], link.slot, number, slot, source["type"]])
     card = {"id": len(order) + 1, "type": "MarkdownNote", "title": "Read me", "pos": [0, 0], "size": [WIDTH, 380], "flags": {}}
     card |= {"order": 0, "mode": 0, "properties": {}, "widgets_values": [note]}
-    view = {"scale": round(1500 / ((max(columns.values()) + 2) * (WIDTH + GAP)), 2), "offset": [130, 220]}
+    # Any smaller, and the page hides the nodes' text.
+    view = {"scale": 0.65, "offset": [130, 260]}
     graph = {"last_node_id": card["id"], "last_link_id": len(links), "nodes": [*saved.values(), card], "links": links}
     return graph | {"groups": [], "config": {}, "extra": {"ds": view}, "version": 0.4}

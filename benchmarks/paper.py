@@ -42,30 +42,35 @@ def _against_ours(studio: Studio, references: list[torch.Tensor], rows: dict[str
     )
 
 
+def _wanted(studio: Studio, label: str) -> bool:
+    return not studio.arguments.only or any(part in label for part in studio.arguments.only)
+
+
 def table1(studio: Studio) -> None:
     """Each baseline with its own published energy and settings."""
-    references, wanted = styles.references(studio), studio.arguments.only
+    references = styles.references(studio)
     rows = {
-        f"{method}, {steps} steps": score(studio, _gram(studio), references, steps=steps, options=published.options(method))
+        label: score(studio, _gram(studio), references, steps=steps, options=published.options(method))
         for method, steps in ROWS
-        if not wanted or f"{method}:{steps}" in wanted
+        if _wanted(studio, label := f"{method}, {steps} steps")
     }
     _against_ours(studio, references, rows, "table1")
 
 
 def like_for_like(studio: Studio) -> None:
-    """Every method with our Style Energy and decoder, at several strengths, so that they can be compared at equal subject."""
-    references, energy, rows = styles.references(studio), styles.style_energy(studio, **published.WINDOW), {}
-    for method, steps, strength in [
-        ("freedom", 100, 1),
-        ("freedom", 100, 0.5),
-        ("mpgd", 100, 1),
-        ("mpgd", 100, 0.5),
-        ("figd_paper", 50, 1),
-    ]:
-        if not studio.arguments.only or f"{method}:{steps}" in studio.arguments.only:
+    """Every method with our Style Energy and decoder, at several settings, so that they can be compared at equal subject."""
+    references, rows = styles.references(studio), {}
+    windows = {"their window": published.WINDOW, "our window": {}}
+    ways = [("figd", 20, strength, "our window") for strength in (0.5, 2)] + [("figd_paper", 50, 1, "their window")]
+    ways += [
+        (method, 100, *way)
+        for method in ("freedom", "mpgd")
+        for way in ((1, "their window"), (1, "our window"), (0.4, "our window"))
+    ]
+    for method, steps, strength, window in ways:
+        if _wanted(studio, label := f"{method}, {steps} steps, strength {strength}, {window}"):
             settings = {"steps": steps, "strength": strength, "options": published.options(method, "auto")}
-            rows[f"{method}, {steps} steps, strength {strength}"] = score(studio, energy, references, **settings)
+            rows[label] = score(studio, styles.style_energy(studio, **windows[window]), references, **settings)
     _against_ours(studio, references, rows, "like-for-like")
 
 
@@ -122,7 +127,7 @@ def ladder(studio: Studio) -> None:
 
 
 if __name__ == "__main__":
-    only = {"nargs": "+", "help": "only these baselines, such as freedom:100"}
+    only = {"nargs": "+", "help": "only the rows whose label holds one of these, such as 'freedom, 100'"}
     main(
         __doc__,
         {part.__name__: part for part in (table1, like_for_like, table3, ladder, gradient_norms)},

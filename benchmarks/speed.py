@@ -90,24 +90,41 @@ class Bench:
         stock = {"model": self.seeded.model, "positive": text, "negative": text, "latent_image": self.seeded.latent(side, batch)}
         return call(node, steps=steps, cfg=self.seeded.cfg, sampler_name="euler_ancestral", scheduler="normal", **stock | inputs)
 
-    def compare(self, name: str, side: int = 0, batch: int = 1, repeats: int | None = None, **inputs: Any) -> None:
-        """A first run, then guided and stock runs in turn. The first includes moving the networks and capturing graphs."""
+    def compare(
+        self, name: str, side: int = 0, batch: int = 1, repeats: int | None = None, warm_up: bool = False, **inputs: Any
+    ) -> None:
+        """A first run, then guided and stock runs in turn. The first binds the energies and captures graphs.
+
+        `warm_up` times one more run before it, in which the process loads its kernels and moves the networks.
+        """
         side, repeats = side or SIDES[self.family], self.repeats if repeats is None else repeats
         stock = partial(self.sample, side, batch, node="KSampler")
         work = partial(self.sample, side, batch, **inputs | ({"vae": self.vae} if "energy" in inputs else {}))
         if (side, batch) not in self.warm:
             self.warm.add((side, batch))
-            stock(steps=1)
+            self.stock_cold = seconds(stock if GPU else partial(stock, steps=1))
         fresh_memory()
         stock_times, stock_peak = [seconds(stock)], peak()
+        cold = seconds(work) if warm_up else 0.0
+        pack("host.kept").release()
         first = seconds(work)
         times = []
         for turn in range(repeats):
             times.append(seconds(work))
             stock_times += [seconds(stock)] if turn else []
         base, repeat = statistics.median(stock_times), statistics.median(times or [first])
+        cold_start = {"cold": cold, "stock_cold": self.stock_cold} if warm_up else {}
         self.record(
-            name, side, batch, stock=base, first=first, repeat=repeat, ratio=repeat / base, extra=peak() - stock_peak, peak=peak()
+            name,
+            side,
+            batch,
+            stock=base,
+            first=first,
+            repeat=repeat,
+            ratio=repeat / base,
+            extra=peak() - stock_peak,
+            peak=peak(),
+            **cold_start,
         )
 
     def record(self, name: str, side: int, batch: int, **figures: float) -> None:
@@ -122,7 +139,7 @@ class Bench:
 
 
 def default(bench: Bench) -> None:
-    bench.compare("Style", energy=energy("Style"))
+    bench.compare("Style", energy=energy("Style"), warm_up=GPU)
 
 
 def energies(bench: Bench) -> None:

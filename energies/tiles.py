@@ -1,15 +1,31 @@
 """Decoding in tiles, so that the backward pass holds one tile's activations at a time."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from .objective import Decoder
 
 HALO = 4  # latent cells of context on each side of a tile
 LEAST_SIDE = 4 * HALO
+
+
+class _Recomputed(torch.autograd.Function):
+    """Keeps only its input. torch's own checkpoint would be undone by the hooks that copy streamed weights."""
+
+    @staticmethod
+    def forward(context: Any, latent: Tensor, decode: Decoder) -> Tensor:
+        context.decode = decode
+        context.save_for_backward(latent)
+        return decode(latent.detach())
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        with torch.enable_grad():
+            latent = context.saved_tensors[0].detach().requires_grad_()
+            return torch.autograd.grad(context.decode(latent), latent, gradient)[0], None
 
 
 def _spans(length: int, side: int) -> list[tuple[int, int, int, int]]:
@@ -24,7 +40,7 @@ def tiled(decode: Decoder, most_cells: int) -> Decoder:
 
     def decode_tile(latent: Tensor, rows: tuple[int, ...], columns: tuple[int, ...]) -> Tensor:
         tile = latent[:, :, rows[0] : rows[1], columns[0] : columns[1]]
-        image = checkpoint(decode, tile, use_reentrant=False, preserve_rng_state=False) if tile.requires_grad else decode(tile)
+        image = _Recomputed.apply(tile, decode)
         scale = image.shape[2] // tile.shape[2]
         height, width = (slice(scale * (span[2] - span[0]), scale * (span[3] - span[0])) for span in (rows, columns))
         return image[:, :, height, width]

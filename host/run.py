@@ -156,7 +156,8 @@ class _Run:
         samples = executor(guider, sigmas, extra_args, in_true_frame, noise, *args, **kwargs)
         if guide.records:
             samples = samples + guide.offset.view(self.shape)
-        finished = schedule.sigmas[-1] == 0 and bool(guide.records)
+        # Where decoding is dear enough to skip steps, the report makes do with the last estimate.
+        finished = schedule.sigmas[-1] == 0 and bool(guide.records) and rule.every == 1
         self.reporter.finish(probe.measure(samples.reshape(self.flat), draw_jitter(1)[0].to(like.device)) if finished else None)
         probe.finish()
         return samples

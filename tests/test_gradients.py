@@ -8,7 +8,7 @@ from comfy.taesd.taesd import TAESD
 import kit
 from comfyui_figd.energies.tiles import tiled
 from comfyui_figd.energies.view import draw_jitter, keeping_gradient_scale
-from comfyui_figd.host import decoders, memory
+from comfyui_figd.host import decoders, gradients, memory
 from comfyui_figd.host.probe import BatchProbe, modules_of
 from comfyui_figd.nodes.terms import to_terms
 from comfyui_figd.samplers import published
@@ -93,6 +93,16 @@ def test_tiles_give_the_whole_pictures_gradient(decoder):
         torch.autograd.grad((way(latent) - 0.3).square().mean(), latent)[0] for way in (decode, tiled(decode, 300))
     )
     assert kit.cosine(whole, in_tiles) > 0.995 and not torch.equal(whole, in_tiles)
+
+
+def test_tiles_keep_no_activations_even_when_the_vae_is_streamed(monkeypatch):
+    vae, copied = kit.pocket()[2], []
+    decode = loaded(decoders.choose(kit.pocket()[0], vae, "full")).decode
+    monkeypatch.setattr(vae.patcher.model, "model_lowvram", True)
+    monkeypatch.setattr(gradients._Aliasing, "snapshot", lambda _, tensor: copied.append(1) or tensor.detach())
+    latent = latent_of(1, 4, 22, 30).requires_grad_()
+    image = tiled(decode, 300)(latent)
+    assert not copied and torch.autograd.grad(image.sum(), latent)[0].any() and copied
 
 
 def test_a_faint_gradient_survives_half_precision():

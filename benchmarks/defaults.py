@@ -65,17 +65,25 @@ def regions(studio: Studio) -> None:
 
 
 def controlnet(studio: Studio) -> None:
-    edges = studio.edges(studio.plain(("daisy",), seed=5))
-    rows = []
-    for label, make, control in (
-        ("neither", None, None),
-        ("ControlNet", None, edges),
-        ("ControlNet + Style", style_energy(studio), edges),
-    ):
-        scores = score(studio, make, styles.references(studio), each=1, control=control)
-        followed = judges.edge_score(planes(studio.edges(torch.cat(scores.shown)))[:, :1] > 0.5, planes(edges)[:, :1] > 0.5)
-        rows.append([label, scores.means[0], followed.mean()])
-    table(["Run", "Style", "Edge F-score"], rows)
+    """Brushwork adds edges of its own, so the rows without the ControlNet show what is matched by chance."""
+    edges, rows, columns = studio.edges(studio.plain(("daisy",), seed=5)), [], {}
+    for label, control in (("no ControlNet", None), ("ControlNet", edges)):
+        for name, make in (("unguided", None), ("Style", style_energy(studio))):
+            scores = score(studio, make, styles.references(studio), each=1, control=control)
+            found, wanted = (planes(lines)[:, :1] > 0.5 for lines in (studio.edges(torch.cat(scores.shown)), edges))
+            rows.append(
+                [
+                    f"{name}, {label}",
+                    scores.means[0],
+                    judges.matched(wanted, found, 1).mean(),
+                    judges.edge_score(found, wanted).mean(),
+                ]
+            )
+            columns[rows[-1][0]] = scores.shown
+    table(["Run", "Style", "Control edges found within 1 px", "Edge F-score"], rows)
+    pictures.sheet(
+        ["edges", *columns], [[edges, *row] for row in zip(*columns.values(), strict=True)], studio.out / "controlnet.jpg"
+    )
 
 
 def samplers(studio: Studio) -> None:

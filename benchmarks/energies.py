@@ -156,6 +156,7 @@ def table4(studio: Studio) -> None:
         ),
         "Sketch": (FLOWERS, lambda **window: studio.call("FIGD_SketchEnergy", image=drawing, **window)[0]),
     }
+    tasks = {name: tasks[name] for name in studio.arguments.tasks}
     rows: list[list[Any]] = [
         ["unguided"],
         ["figd (default), 20 steps"],
@@ -195,5 +196,6 @@ def together(studio: Studio) -> None:
 
 if __name__ == "__main__":
     parts = (sketch, restoration, image_and_map, text, face, table4, together)
+    tasks = {"nargs": "+", "default": ["Text", "Map", "Sketch"], "help": "the columns of table4"}
     each = {"type": int, "default": 2, "help": "pictures for each face"}
-    main(__doc__, {part.__name__: part for part in parts}, each=each, network=styles.OPTIONS["network"])
+    main(__doc__, {part.__name__: part for part in parts}, each=each, tasks=tasks, network=styles.OPTIONS["network"])

@@ -13,7 +13,7 @@ from ..energies.tiles import LEAST_SIDE, tiled
 from ..samplers.guide import Probe
 from . import kept
 from .decoders import Decoding
-from .graphs import Replayer
+from .graphs import Replayer, drop_graphs
 from .memory import backward_allowance, thaw
 
 # A graph's memory is its own, and ComfyUI counts it as free. So graphs are used only where that is a small error.
@@ -68,6 +68,7 @@ class BatchProbe:
         self.objectives, self.probes = kept.take(self.key) or self._bind()
 
     def _bind(self) -> tuple[list[Objective], list[Probe]]:
+        drop_graphs()
         decode = tiled(self.decoding.decode, self.most_cells)
         size = self.like.shape[2] * self.decoding.scale, self.like.shape[3] * self.decoding.scale
         rows = [[term.for_row(row) for term in self.terms] for row in range(self.bindings)]

@@ -5,6 +5,7 @@ A DDPM latent is x0 + s * noise over sqrt(1 + s^2), so a kick to it is worth sqr
 
 import math
 
+import torch
 from torch import Tensor
 
 from .levels import Estimate, Step, per_row
@@ -27,7 +28,11 @@ def unit(x: Tensor) -> Tensor:
 
 def _steer(estimate: Estimate, step: Step) -> Tensor | float:
     """cfg * RMS(conditional - unconditional noise), which scales both FreeDoM's step and MPGD's."""
-    return STEER_AT_CFG_1 if estimate.steer is None else rms(estimate.steer) / step.s
+    if estimate.steer is None:
+        return STEER_AT_CFG_1
+    steer = rms(estimate.steer) / step.s
+    # Equal prompts, such as two empty ones, give no scale either.
+    return torch.where(steer > 1e-4, steer, STEER_AT_CFG_1)
 
 
 def figd_kick(gradient: Tensor, step: Step) -> Tensor:

@@ -64,7 +64,7 @@ def test_a_graph_gives_what_the_same_function_gives_eagerly():
         assert (
             (replayed.gradients - eager.gradients).flatten(2).norm(dim=2) <= 0.03 * eager.gradients.flatten(2).norm(dim=2)
         ).all()
-    assert reader.probes[0]._graphs[active] is not None
+    assert reader.probes[0].graphs[active] is not None
 
 
 @torch.inference_mode()
@@ -161,3 +161,17 @@ def test_the_server_with_its_own_allocator_and_dynamic_vram_guides_as_this_proce
     energy = call("FIGD_SketchEnergy", image=photo, weight=3.0)[0]
     here = kit.decoded(guided(energy, options=kit.options(**choice), side=256, **settings)[0])
     assert kit.cosine(ours - plain, here - kit.decoded(kit.stock(side=256, **settings))) > 0.95
+
+
+def test_the_server_outlives_graphs_being_kept_replaced_and_unloaded(server):
+    stage, network = examples.scene(examples.POCKET, "daisy"), node("FIGD_LoadNetwork", name="vit")[0]
+
+    def run(color, seed):
+        energy = node("FIGD_StyleEnergy", network=network, image=stage.decode(stage.stock(steps=4)), color=color)[0]
+        return server.run([stage.decode(stage.guided(energy, seed=seed))])[0]
+
+    first = run(1.0, 1)
+    for color, seed in [(1.0, 2), (0.5, 1), (0.0, 1), (0.7, 1)]:
+        assert not torch.equal(run(color, seed), first)
+    server.request("/free", {"unload_models": True, "free_memory": True})
+    assert kit.cosine(run(1.0, 1) - 0.5, first - 0.5) > 0.9

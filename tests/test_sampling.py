@@ -91,6 +91,12 @@ def test_every_method_lowers_the_energy_with_and_without_time_travel(method, tim
     assert gain(palette(), options=options(method=method, time_travel=times), steps=8, sampler_name="euler_ancestral") < 0.95
 
 
+@pytest.mark.parametrize("method", ["mpgd", "freedom"])
+@pytest.mark.parametrize("way", [{"cfg": 1.0}, {"positive": kit.text("")}], ids=["cfg 1", "equal prompts"])
+def test_the_baselines_guide_where_their_published_scale_is_undefined(method, way):
+    assert gain(palette(), options=options(method=method), steps=8, **way) < 0.95
+
+
 def test_time_travel_repeats_only_the_steps_of_its_window():
     model, sigmas = kit.pocket()[0].clone(), []
     model.set_model_sampler_post_cfg_function(lambda args: sigmas.append(args["sigma"].item()) or args["denoised"])

@@ -18,7 +18,7 @@ def style(studio: Studio) -> None:
     references, energy = styles.references(studio), style_energy(studio)
     rows = {
         "Style": score(studio, energy, references),
-        "Style, references not tuned on": score(studio, energy, styles.own_references()),
+        "Style, references not tuned on": score(studio, energy, styles.own_references(), each=4),
     }
     table(["Run", *COLUMNS], [[label, *scores.means] for label, scores in rows.items()])
 
@@ -31,11 +31,11 @@ def palette(studio: Studio) -> None:
 
 
 def sizes(studio: Studio) -> None:
-    """Two pictures for each reference."""
+    """One picture for each reference."""
     rows = {}
     for height, width in ((256, 256), (512, 512), (256, 512)):
         rows[f"{width} x {height}"] = score(
-            studio, style_energy(studio), styles.references(studio), each=2, shape=(height, width)
+            studio, style_energy(studio), styles.references(studio), each=1, shape=(height, width)
         )
     table(["Size", *COLUMNS], [[label, *scores.means] for label, scores in rows.items()])
     pictures.sheet(list(rows), list(zip(*(scores.shown for scores in rows.values()), strict=True)), studio.out / "sizes.jpg", 400)
@@ -96,7 +96,8 @@ def samplers(studio: Studio) -> None:
         ways |= {f"{name}, {steps} steps": {"sampler_name": name, "steps": steps} for steps in (12, 40)}
     references, rows = styles.references(studio), []
     for label, way in ways.items():
-        styled, colored = (score(studio, make(studio), references, each=1, **way) for make in (style_energy, palette_energy))
+        styled = score(studio, style_energy(studio), references, each=1, strength=studio.arguments.strength, **way)
+        colored = score(studio, palette_energy(studio), references, each=1, **way)
         rows.append([label, styled.means[0], colored.means[2]])
     table(["Sampler", "Style ratio", "Palette's colour ratio"], rows)
 

@@ -14,7 +14,7 @@ from . import judges, second_opinion, small_clip, styles
 from .studio import Studio, main, planes, subject, table
 
 FLOWERS = ("daisy", "sunflower", "tulip", "rose")
-BLANK = ("",) * 8
+BLANK = ("",) * 6
 BASELINES = {"freedom": 100, "mpgd": 100, "lgd_mc": 100, "figd_paper": 50}
 
 
@@ -92,11 +92,11 @@ def image_and_map(studio: Studio) -> None:
 
 
 def text(studio: Studio) -> None:
-    plain = studio.plain(BLANK[:4])
-    guided = {word: studio.pictures(BLANK[:4], _text_energy(studio, word)) for word in FLOWERS}
+    plain = studio.plain(BLANK[:3])
+    guided = {word: studio.pictures(BLANK[:3], _text_energy(studio, word)) for word in FLOWERS}
     table(
         ["Text", "Subject, unguided", "Subject, guided"],
-        [[w, *(subject(x, (w,) * 4).mean() for x in (plain, guided[w]))] for w in FLOWERS],
+        [[w, *(subject(x, (w,) * 3).mean() for x in (plain, guided[w]))] for w in FLOWERS],
     )
     pictures.sheet(
         ["no prompt", *(f"'a {word}'" for word in FLOWERS)],

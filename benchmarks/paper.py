@@ -29,17 +29,16 @@ def _gram(studio: Studio) -> styles.MakeEnergy:
 
 
 def _against_ours(studio: Studio, references: list[torch.Tensor], rows: dict[str, Scores], name: str) -> None:
-    ours = score(studio, styles.style_energy(studio), references)
+    ours = score(studio, styles.style_energy(studio), references, strength=studio.arguments.strength)
+    label = f"figd, 20 steps, strength {studio.arguments.strength:g}"
     plain = score(studio, None, references)
     table(
         ["Method", *COLUMNS, *PAIRED],
-        [["unguided, 20 steps", *plain.means, "", ""], ["figd (default), 20 steps", *ours.means, "", ""]]
-        + [[label, *scores.means, *ours.against(scores)] for label, scores in rows.items()],
+        [["unguided, 20 steps", *plain.means, "", ""], [label, *ours.means, "", ""]]
+        + [[other, *scores.means, *ours.against(scores)] for other, scores in rows.items()],
     )
     columns = [references, plain.shown, ours.shown, *(scores.shown for scores in rows.values())]
-    pictures.sheet(
-        ["reference", "unguided", "figd (default), 20 steps", *rows], list(zip(*columns, strict=True)), studio.out / f"{name}.jpg"
-    )
+    pictures.sheet(["reference", "unguided", label, *rows], list(zip(*columns, strict=True)), studio.out / f"{name}.jpg")
 
 
 def _wanted(studio: Studio, label: str) -> bool:
@@ -61,7 +60,7 @@ def like_for_like(studio: Studio) -> None:
     """Every method with our Style Energy and decoder, at several settings, so that they can be compared at equal subject."""
     references, rows = styles.references(studio), {}
     windows = {"their window": published.WINDOW, "our window": {}}
-    ways = [("figd", 20, strength, "our window") for strength in (0.5, 2)] + [("figd_paper", 50, 1, "their window")]
+    ways: list[tuple[str, int, float, str]] = [("figd", 20, 2.5, "our window"), ("figd_paper", 50, 1, "their window")]
     ways += [
         (method, 100, *way)
         for method in ("freedom", "mpgd")
@@ -79,7 +78,7 @@ def table3(studio: Studio) -> None:
     edges = studio.edges(studio.plain(tuple(studio.arguments.prompts[:1]), seed=5))
     ways: dict[str, dict[str, Any]] = {
         "ControlNet alone": {"make": None},
-        "figd (default), 20 steps": {"make": styles.style_energy(studio)},
+        "figd, 20 steps": {"make": styles.style_energy(studio), "strength": studio.arguments.strength},
         "figd_paper, 100 steps": {"make": _gram(studio), "steps": 100, "options": published.options("figd_paper")},
         "freedom, 100 steps": {"make": _gram(studio), "steps": 100, "options": published.options("freedom")},
     }
@@ -118,10 +117,9 @@ def gradient_norms(studio: Studio) -> None:
 
 def ladder(studio: Studio) -> None:
     """Figure 8, for the default rule."""
-    references, strengths = styles.own_references(), (0.25, 0.5, 1, 2, 4)
-    rungs = [score(studio, styles.style_energy(studio), references, each=4, strength=strength) for strength in strengths]
-    table(["Strength", *COLUMNS], [[str(strength), *rung.means] for strength, rung in zip(strengths, rungs, strict=True)])
-    columns = [references, score(studio, None, references, each=4).shown, *(rung.shown for rung in rungs)]
+    references, strengths = styles.own_references()[:3], (0.5, 1, 2, 4)
+    rungs = [score(studio, styles.style_energy(studio), references, each=1, strength=strength) for strength in strengths]
+    columns = [references, score(studio, None, references, each=1).shown, *(rung.shown for rung in rungs)]
     labels = ["reference", "unguided", *(f"strength {strength}" for strength in strengths)]
     pictures.sheet(labels, list(zip(*columns, strict=True)), studio.out / "ladder.jpg")
 

@@ -25,7 +25,8 @@ from tools.layout import DATA, DEV
 from . import published
 
 GPU = torch.cuda.is_available()
-SIDES = {"sd15": 512 if GPU else 256, "sdxl": 1024, "flux": 1024}
+SIDES = {"sd15": 512 if GPU else 256, "sdxl": 1024, "flux": 1024, "pocket": 256}
+OTHER_SIZES = {"sd15": [(256, 1), (256, 8), (512, 8), (768, 1)], "sdxl": [(2048, 1)], "pocket": [(256, 4), (512, 1), (832, 1)]}
 GIB = 2**30
 Row = dict[str, Any]
 
@@ -82,7 +83,12 @@ def stack(*kinds: str) -> Any:
 class Bench:
     def __init__(self, family: str, repeats: int, rows: list[Row]) -> None:
         self.family, self.repeats, self.rows = family, repeats, rows
-        self.seeded, self.vae = seeded.diffusion_model(family, small=False), seeded.vae(family)
+        if family == "pocket":
+            # For a CPU: the time that guidance adds does not depend on the diffusion model.
+            model, clip, self.vae = call("CheckpointLoaderSimple", ckpt_name="pocket.safetensors")
+            self.seeded = seeded.Seeded(model, call("CLIPTextEncode", clip=clip, text="woman portrait")[0], 3.0)
+        else:
+            self.seeded, self.vae = seeded.diffusion_model(family, small=False), seeded.vae(family)
         self.warm: set[tuple[int, int]] = set()
 
     def sample(self, side: int, batch: int, steps: int = 20, node: str = "FIGD_KSampler", **inputs: Any) -> Any:
@@ -188,7 +194,7 @@ def freedom_steps(bench: Bench) -> None:
 
 
 def sizes(bench: Bench) -> None:
-    for side, batch in {"sd15": [(256, 1), (256, 8), (512, 8), (768, 1)], "sdxl": [(2048, 1)], "flux": []}[bench.family]:
+    for side, batch in OTHER_SIZES.get(bench.family, ()):
         bench.compare("Style", side, batch, repeats=min(bench.repeats, 2), energy=energy("Style"))
 
 
@@ -199,7 +205,7 @@ def others(bench: Bench) -> None:
     joint = partial(call, "FIGD_JointSourceFusion", model=bench.seeded.model, vae=bench.vae, sources=sources)
     model, latent = joint()
     bench.compare(
-        "Sampling with Joint Source Fusion", node="KSampler", model=model, latent_image=latent, repeats=2 * bench.repeats
+        "Sampling with Joint Source Fusion", node="KSampler", model=model, latent_image=latent, repeats=max(6, bench.repeats)
     )
     bench.alone("Joint Source Fusion node", side, 1, joint)
     bench.alone("Fusion Decode", side, 1, partial(call, "FIGD_FusionDecode", samples=latent, vae=bench.vae, sources=sources))
@@ -218,7 +224,7 @@ def leaks(bench: Bench) -> None:
 
 GROUPS = {group.__name__: group for group in (default, energies, stacks, full, methods, freedom_steps, sizes, others, leaks)}
 ON_GPU = ["sd15:default,energies,full,methods,sizes,others,leaks", "sdxl:default,stacks,full,sizes", "flux:default"]
-ON_CPU = ["sd15:default,freedom_steps"]
+ON_CPU = ["sd15:default,freedom_steps", "pocket:default,energies,sizes,others"]
 
 
 def install_weights(base: Path) -> None:

@@ -17,6 +17,7 @@ from .studio import Studio, planes, subject
 OPTIONS: dict[str, dict[str, Any]] = {
     "network": {"default": "vit-base-patch16-224", "help": "the guiding network, as Load Energy Network lists it"},
     "styles": {"type": Path, "default": DATA / "styles", "help": "a folder of style references"},
+    "strength": {"type": float, "default": 1.0, "help": "of the default rule with Style, in the comparisons"},
     "prompts": {"nargs": "+", "default": ["daisy", "sunflower", "tulip", "woman"]},
 }
 COLUMNS = ["Style", "Subject", "Colour"]

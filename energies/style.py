@@ -95,7 +95,7 @@ def gram(network: ImageNetwork, reference: Reference, saturation: float = SATURA
 
         return loss
 
-    return Term("style", bind, start=0.5, models=(network,), step=0.195, detail=0.85, static=True, memory=2**26)
+    return Term("style", bind, start=0.5, models=(network,), step=0.156, detail=0.85, static=True, memory=2**26)
 
 
 def style(network: ImageNetwork, reference: Reference, color: float = 1.0) -> tuple[Term, ...]:
@@ -104,4 +104,4 @@ def style(network: ImageNetwork, reference: Reference, color: float = 1.0) -> tu
     if color == 0:
         return (texture,)
     colors = palette(*colors_of(reference), name="style colour")
-    return texture, colors._replace(start=texture.start, step=0.25 * color, reach=colors.reach * color**2)
+    return texture, colors._replace(start=texture.start, step=0.2 * color, reach=colors.reach * color**2)

@@ -13,13 +13,17 @@ from . import kept
 from .gradients import alias
 
 
+class FIGDNetwork(nn.Sequential):
+    """What ComfyUI sets its own attributes on, and names in its log."""
+
+
 def managed(module: nn.Module) -> Any:
     """The patcher through which ComfyUI loads and offloads `module`. It lives as long as the module does."""
     if "_figd_patcher" not in vars(module):
         device = management.get_torch_device()
         if getattr(module, "allows_half", False) and management.should_use_fp16(device, prioritize_performance=False):
             module.half()
-        patcher = ModelPatcher(nn.Sequential(module), device, management.unet_offload_device())
+        patcher = ModelPatcher(FIGDNetwork(module), device, management.unet_offload_device())
         patcher.add_callback(CallbacksMP.ON_DETACH, lambda _, unloaded: kept.release() if unloaded else None)
         vars(module)["_figd_patcher"] = patcher
     return vars(module)["_figd_patcher"]

@@ -1,5 +1,6 @@
 """CLIP and SigLIP, through open_clip."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,15 +35,15 @@ def _network(model: Any, get_tokenizer: Callable[[], Any]) -> Network:
 
         return encode
 
-    settings = open_clip.get_model_preprocess_cfg(model.eval())
+    settings = {"mean": open_clip.OPENAI_DATASET_MEAN, "std": open_clip.OPENAI_DATASET_STD} | open_clip.get_model_preprocess_cfg(
+        model.eval()
+    )
     side = settings["size"] if isinstance(settings["size"], int) else min(settings["size"])
     parts = tower_parts(model.visual, nn.Module.__call__, side, settings["mean"], settings["std"])
     return Network("an open_clip model", parts | {"text": text_encoder})
 
 
 def from_folder(folder: Path) -> Network:
-    import json
-
     import open_clip
 
     config = json.dumps(json.loads((folder / CONFIG).read_bytes()))
@@ -62,14 +63,14 @@ def from_weights(weights: dict[str, Tensor], file_name: str) -> Network:
     for name in open_clip.list_models():
         config = open_clip.get_model_config(name)
         vision = config.get("vision_cfg", {})
-        if (vision.get("width"), vision.get("patch_size")) != (width, patch) or "quickgelu" in name:
+        if (vision.get("width"), vision.get("patch_size")) != (width, patch) or "quick_gelu" in config or "custom_text" in config:
             continue
         if any(key.startswith("hf_") for key in config.get("text_cfg", {})) or not name.startswith("ViT"):
             continue
         with torch.device("meta"):
-            empty = open_clip.create_model(name, device="meta")
+            empty = open_clip.CLIP(**config)
         if shapes.items() >= {key: tensor.shape for key, tensor in empty.state_dict().items()}.items():
-            model = open_clip.create_model(name, force_quick_gelu=quick)
+            model = open_clip.CLIP(**config, quick_gelu=quick)
             model.load_state_dict(weights, strict=False)
             return _network(model, lambda: open_clip.get_tokenizer(name))  # noqa: B023
     raise ValueError(f"its shapes match no open_clip model; put it in a folder with its {CONFIG}")

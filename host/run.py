@@ -54,6 +54,7 @@ class _Run:
         self.guide: Guide | None = None
         self.fuse: Callable[[Denoiser], Denoiser] = lambda denoiser: denoiser
         self.denoise_mask: Tensor | None = None
+        self.offset: Tensor | float = 0.0  # of the frame in which the sampler last saw a prediction
         if plan.fusion is not None and plan.fusion.target.shape[-2:] != shape[-2:]:
             sizes = ["{1} x {0}".format(*size[-2:]) for size in (shape, plan.fusion.target.shape)]
             raise ValueError(

@@ -75,8 +75,8 @@ class Guide:
         def usable(steps: list[int]) -> list[int]:
             return [i for i in steps if self.rule.method != "figd" or figd.gain(term, self.schedule.step(i, i)) > 0]
 
-        # A run of very few steps can leap into a window, or right over it.
-        steps = usable(self.schedule.window(term.start, term.end)) or usable(self.schedule.window(term.start, term.end, True))
+        # A run of very few steps can leap over a window. Its last step before the window then stands in.
+        steps = usable(self.schedule.window(term.start, term.end)) or usable(self.schedule.before(term.start))[-1:]
         return [i for i in steps if (self.schedule.steps - 1 - i) % self.rule.every == 0] or steps
 
     def __call__(self, denoiser: Denoiser, x: Tensor, sigma: Tensor) -> Tensor:

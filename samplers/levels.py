@@ -73,8 +73,12 @@ class Schedule(NamedTuple):
         """The last step that starts at or above `sigma`; -1 if there is none."""
         return sum(start >= sigma * (1 - 1e-4) for start in self.sigmas[:-1]) - 1
 
-    def window(self, start: float, end: float, crossing: bool = False) -> list[int]:
-        """The steps that start between two percentages, as on Apply ControlNet. `crossing` adds one that enters from above."""
+    def window(self, start: float, end: float) -> list[int]:
+        """The steps that start between two percentages, which mean what they mean on Apply ControlNet."""
         high, low = self.percent_to_sigma(start), self.percent_to_sigma(end)
-        moves = enumerate(pairwise(self.sigmas))
-        return [i for i, (now, then) in moves if then < now and low <= now and (then < high if crossing else now <= high)]
+        return [i for i, (now, then) in enumerate(pairwise(self.sigmas)) if then < now and low <= now <= high]
+
+    def before(self, start: float) -> list[int]:
+        """The steps that lead up to a percentage, if the run goes past it."""
+        high = self.percent_to_sigma(start)
+        return [i for i, (now, then) in enumerate(pairwise(self.sigmas)) if then < now and self.sigmas[-1] < high < now]

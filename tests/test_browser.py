@@ -39,8 +39,8 @@ def browser():
 
 
 def is_ours(message):
-    """The stock page asks for files that a bare server lacks, and for the registry, which is out of reach."""
-    return "figd" in message.location["url"] or not re.search("Failed to load resource|api.comfy.org", message.text)
+    """The stock page asks for files that a bare server lacks, and for other sites, which this server forbids."""
+    return "figd" in message.location["url"] or not re.search("Failed to load resource|Content Security Policy", message.text)
 
 
 def opened(browser, server, address, vue):

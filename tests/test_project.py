@@ -7,11 +7,13 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 import tomli
 import torch
+from packaging.requirements import Requirement
 
 import kit
 from comfyui_figd.nodes import NODES
@@ -74,7 +76,18 @@ def test_links_in_the_manual_lead_somewhere():
 
 def test_installing_the_requirements_leaves_torch_numpy_and_pillow_alone():
     assert tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"] == REQUIREMENTS
-    assert not [line for line in REQUIREMENTS if re.search(r"^(torch|numpy|pillow)|<|==|~=", line, re.I)]
+    # What an older ComfyUI may have. ComfyUI itself requires these, so whatever they need is already there.
+    kept = {"torch": "2.6.0", "torchvision": "0.21.0", "numpy": "1.26.4", "pillow": "10.0.0"}
+    pending, seen = [Requirement(line) for line in REQUIREMENTS], set()
+    while pending:
+        needed = pending.pop()
+        if needed.marker and not needed.marker.evaluate({"extra": "", "python_version": "3.11"}):
+            continue
+        if (name := needed.name.lower()) in kept:
+            assert kept[name] in needed.specifier and metadata.version(name) in needed.specifier, needed
+        elif name not in seen:
+            seen.add(name)
+            pending += map(Requirement, metadata.requires(name) or ())
 
 
 def test_importing_the_pack_imports_no_heavy_library():

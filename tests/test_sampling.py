@@ -88,7 +88,10 @@ def test_sampler_custom_advanced_is_guided_with_each_stock_guider(guider):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("times", [1, 2])
 def test_every_method_lowers_the_energy_with_and_without_time_travel(method, times):
-    assert gain(palette(), options=options(method=method, time_travel=times), steps=8, sampler_name="euler_ancestral") < 0.95
+    # Time travel draws noise of its own, so the comparison is with the same run, barely guided.
+    run = {"options": options(method=method, time_travel=times), "steps": 8, "sampler_name": "euler_ancestral"}
+    pushed, barely = (energy_of(decoded(guided(palette(), strength=strength, **run)[0]), palette()) for strength in (1.0, 1e-6))
+    assert pushed < 0.95 * barely
 
 
 @pytest.mark.parametrize("method", ["mpgd", "freedom"])

@@ -117,7 +117,9 @@ def test_few_steps_at_cfg_1_work_on_both_kinds_of_model(way):
 
 @pytest.mark.parametrize("steps", [3, 4])
 def test_style_at_its_default_window_guides_a_run_of_very_few_steps(steps):
-    assert "Warning" not in guided(kit.style(), steps=steps)[1] and gain(kit.style(), steps=steps) < 0.9
+    texture, colors = ((term,) for term in kit.style())
+    assert re.search(r"style: .* in 1 steps", guided(texture, steps=steps)[1])
+    assert gain(colors, steps=steps) < 0.9 and not torch.allclose(guided(texture, steps=steps)[0], stock(steps=steps), atol=0.01)
 
 
 def test_an_image_is_guided_the_same_whatever_else_is_in_its_batch():

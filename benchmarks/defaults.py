@@ -79,7 +79,7 @@ def controlnet(studio: Studio) -> None:
                     judges.edge_score(found, wanted).mean(),
                 ]
             )
-            columns[rows[-1][0]] = scores.shown
+            columns[f"{name}, {label}"] = scores.shown
     table(["Run", "Style", "Control edges found within 1 px", "Edge F-score"], rows)
     pictures.sheet(
         ["edges", *columns], [[edges, *row] for row in zip(*columns.values(), strict=True)], studio.out / "controlnet.jpg"

@@ -61,11 +61,8 @@ def like_for_like(studio: Studio) -> None:
     references, rows = styles.references(studio), {}
     windows = {"their window": published.WINDOW, "our window": {}}
     ways: list[tuple[str, int, float, str]] = [("figd", 20, 2.5, "our window"), ("figd_paper", 50, 1, "their window")]
-    ways += [
-        (method, 100, *way)
-        for method in ("freedom", "mpgd")
-        for way in ((1, "their window"), (1, "our window"), (0.4, "our window"))
-    ]
+    for method in ("freedom", "mpgd"):
+        ways += [(method, 100, 1, "their window"), (method, 100, 1, "our window"), (method, 100, 0.4, "our window")]
     for method, steps, strength, window in ways:
         if _wanted(studio, label := f"{method}, {steps} steps, strength {strength}, {window}"):
             settings = {"steps": steps, "strength": strength, "options": published.options(method, "auto")}

@@ -36,7 +36,7 @@ def restore(reference: Reference, degradation: str, amount: float) -> Term:
         return loss
 
     # Matching every pixel takes more inner steps than matching a coarse picture.
-    repeats = 2 if degradation in ("downscale", "blur") else 5
+    repeats = 3 if degradation in ("downscale", "blur") else 5
     return Term(
         "restoration", bind, start=0.05, step=0.45, reach=1.1, detail=0.8, momentum=0.6, repeats=repeats, lands=True, static=True
     )

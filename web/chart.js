@@ -40,6 +40,8 @@ export function chartOf(node) {
     const hint = element("div", { className: "figd-hint" }, "Each energy is charted here while it guides.");
     const panel = element("div", { className: "figd-panel figd-chart" }, hint);
     addPanel(node, "figd_chart", panel, 170);
+    // Early versions of Nodes 2.0 read a node's widgets only when it is added, and miss a panel that comes later.
+    if (node.graph && LiteGraph.vueNodesMode) setTimeout(() => panel.isConnected || node.graph?.onNodeAdded?.(node), 200);
     charts.set(node, {
       draw(chart) {
         const warnings = chart.warnings.map((text) => element("div", { className: "figd-warning" }, text));

@@ -20,6 +20,11 @@ from .studio import Studio, main, table
 FOLDERS = {"infrared": "ir_visible", "medical": "medical", "focus": "focus", "exposure": "exposure"}
 
 
+def pairs(mode: str) -> list[list[Tensor]]:
+    folders = sorted((DATA / "fusion" / FOLDERS[mode]).iterdir())
+    return [[pictures.as_tensor(file) for file in sorted(folder.iterdir())] for folder in folders]
+
+
 def sampled(studio: Studio, sources: Any, prompt: str = "", seed: int = 1, **settings: Any) -> Tensor:
     model, latent = studio.call("FIGD_JointSourceFusion", model=studio.model, vae=studio.vae, sources=sources, **settings)[:2]
     samples = studio.latents((prompt,), seed=seed, model=model, latent_image=latent)
@@ -28,13 +33,10 @@ def sampled(studio: Studio, sources: Any, prompt: str = "", seed: int = 1, **set
 
 def scores(studio: Studio, variants: Mapping[str, dict[str, Any] | None]) -> None:
     rows = []
-    for mode, folder in FOLDERS.items():
-        pairs = [
-            [pictures.as_tensor(file) for file in sorted(pair.iterdir())] for pair in sorted((DATA / "fusion" / folder).iterdir())
-        ]
+    for mode in FOLDERS:
         for name, settings in variants.items():
             figures, shown = [], []
-            for a, b in pairs:
+            for a, b in pairs(mode):
                 image, weights, sources = studio.call("FIGD_FuseSources", image_a=a, image_b=b, mode=mode)[:3]
                 image = studio.fetch(image) if settings is None else sampled(studio, sources, **settings)
                 figures.append(fusion_scores.score(*(255 * x[0].numpy() for x in (image, a, b))))

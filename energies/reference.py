@@ -11,8 +11,10 @@ from .resample import Box, Size, scaled
 LUMA = (0.299, 0.587, 0.114)
 
 
-def luma(image: Tensor) -> Tensor:
-    return (LUMA[0] * image[:, 0:1]).add_(image[:, 1:2], alpha=LUMA[1]).add_(image[:, 2:3], alpha=LUMA[2])
+def luma(image: Tensor, out: Tensor | None = None) -> Tensor:
+    """(..., 3, H, W) to (..., 1, H, W)."""
+    red, green, blue = image.split(1, -3)
+    return torch.mul(red, LUMA[0], out=out).add_(green, alpha=LUMA[1]).add_(blue, alpha=LUMA[2])
 
 
 def stretch(image: Tensor, size: Size) -> Tensor:

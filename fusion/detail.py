@@ -18,7 +18,7 @@ def restore_detail(fused: Fused, decoded: Tensor, round_trip: Tensor, moved: Ten
 
     Where the latent did not move, that is the target exactly.
     """
-    moved = smooth(moved, 2)
+    moved = smooth(moved[:, 0], 2)[:, None]
     trust = stretch(torch.exp(-((moved / TRUSTED_MOVE**2) ** 2)), fused.size)
     changed = stretch(1 - torch.exp(-((moved / UNNOTICED_MOVE**2) ** 2)), fused.size)
     if fused.cover is not None:

@@ -1,48 +1,89 @@
-"""Image pyramids on planes (N, C, H, W) of any size."""
+"""Image pyramids on planes (N, H, W) of any size."""
+
+import functools
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+# Up to this side, a filter costs less as two matrix products than as the dozen operations that define it.
+SMALL_SIDE = 144
 
-def _sums(x: Tensor, axis: int, stride: int) -> Tensor:
-    """The binomial filter 1 3 3 1 (stride 2) or 1 2 1 (stride 1) along an axis of a padded plane, not normalised."""
-    taps = [x.narrow(axis, start, x.shape[axis] - stride - 1) for start in range(stride + 2)]
-    taps = [tap[..., ::stride, :] if axis == 2 else tap[..., ::stride] for tap in taps]
-    return (taps[0] + taps[-1]).add_(taps[1] + taps[2], alpha=3) if stride == 2 else (taps[0] + taps[2]).add_(taps[1], alpha=2)
+Filter = Callable[[Tensor], Tensor]
 
 
-def reduce(x: Tensor) -> Tensor:
-    """Half the size, rounded up."""
-    padded = F.pad(x, (1, 1 + x.shape[3] % 2, 1, 1 + x.shape[2] % 2), mode="replicate")
-    return _sums(_sums(padded, 2, 2), 3, 2).div_(64)
-
-
-def expand(x: Tensor, like: Tensor) -> Tensor:
-    """Undoes one or more `reduce`s, up to the size of `like`."""
-    factor = 1
-    while x.shape[2] * factor < like.shape[2] or x.shape[3] * factor < like.shape[3]:
-        factor *= 2
-    return F.interpolate(x, scale_factor=factor, mode="bilinear")[:, :, : like.shape[2], : like.shape[3]]
-
-
-def smooth(x: Tensor, times: int = 1) -> Tensor:
-    """A Gaussian blur with variance times / 2."""
-    for _ in range(times):
-        x = _sums(_sums(F.pad(x, (1, 1, 1, 1), mode="replicate"), 2, 1), 3, 1).div_(16)
+def _halve(x: Tensor) -> Tensor:
+    """The binomial filter 1 3 3 1, at every other pixel."""
+    x = F.pad(x, (1, 1 + x.shape[2] % 2, 1, 1 + x.shape[1] % 2), mode="replicate")
+    for axis in (1, 2):
+        a, b, c, d = x.unfold(axis, 4, 2).unbind(-1)
+        x = b.lerp(a, 0.25).lerp_(c.lerp(d, 0.25), 0.5)
     return x
 
 
-def gaussian(x: Tensor, depth: int) -> list[Tensor]:
-    levels = [x]
-    for _ in range(depth):
-        levels.append(reduce(levels[-1]))
-    return levels
+def _soften(x: Tensor) -> Tensor:
+    """The binomial filter 1 2 1."""
+    x = F.pad(x, (1, 1, 1, 1), mode="replicate")
+    for axis in (1, 2):
+        a, b, c = x.unfold(axis, 3, 1).unbind(-1)
+        x = a.lerp(c, 0.5).lerp_(b, 0.5)
+    return x
+
+
+def _double(x: Tensor) -> Tensor:
+    """Bilinear, in half the time that F.interpolate takes."""
+    x = F.pad(x, (1, 1, 1, 1), mode="replicate")
+    for axis in (2, 1):
+        a, b, c = x.unfold(axis, 3, 1).unbind(-1)
+        pairs = x.new_empty(*b.shape[: axis + 1], 2, *b.shape[axis + 1 :])
+        for neighbour, half in zip((a, c), pairs.unbind(axis + 1), strict=True):
+            torch.lerp(b, neighbour, 0.25, out=half)
+        x = pairs.flatten(axis, axis + 1)
+    return x
+
+
+@functools.lru_cache(128)
+def _matrices(filters: tuple[Filter, ...], shape: torch.Size, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The left and right factors that do to planes of `shape` what `filters` do."""
+    rows, columns = (
+        functools.reduce(lambda x, apply: apply(x), filters, torch.eye(side, dtype=dtype, device=device)[:, None])[
+            :, 0
+        ].contiguous()
+        for side in shape[1:]
+    )
+    return rows.T.expand(shape[0], -1, -1), columns.expand(shape[0], -1, -1)
+
+
+def _filtered(x: Tensor, *filters: Filter) -> Tensor:
+    while filters and max(x.shape[1:]) * (2 if filters[0] is _double else 1) > SMALL_SIDE:
+        x, filters = filters[0](x), filters[1:]
+    if not filters:
+        return x
+    left, right = _matrices(filters, x.shape, x.dtype, x.device)
+    return left.bmm(x.bmm(right))
+
+
+def reduce(x: Tensor, times: int = 1, blur: int = 0) -> Tensor:
+    """Half the size, rounded up, `times` times. Then a Gaussian blur with variance `blur` / 2."""
+    return _filtered(x, *[_halve] * times, *[_soften] * blur)
+
+
+def smooth(x: Tensor, blur: int = 1) -> Tensor:
+    return reduce(x, 0, blur)
+
+
+def expand(x: Tensor, like: Tensor) -> Tensor:
+    """Undoes one or more `reduce`s, up to the size of `like`, in a new tensor."""
+    x, (height, width) = _filtered(x, _double), like.shape[1:]
+    while x.shape[1] < height or x.shape[2] < width:
+        x = _filtered(x, _double)
+    return x if x.shape[1:] == (height, width) else x[:, :height, :width]
 
 
 def fill(image: Tensor, cover: Tensor) -> Tensor:
     """`image` where `cover` is 1, continued smoothly into the places where it is 0."""
-    if max(image.shape[2:]) == 1:
+    if max(image.shape[1:]) == 1:
         return image
     coarse_cover = reduce(cover)
     coarse = fill(reduce(image * cover) / coarse_cover.clamp(min=1e-12), (4 * coarse_cover).clamp(max=1))

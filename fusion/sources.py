@@ -11,14 +11,14 @@ from ..energies.filters import blur, slope_squared
 from ..energies.reference import stretch
 from ..energies.resample import Size
 from .modes import MODES
-from .pyramid import fill, reduce
+from .pixels import weight_map
+from .pyramid import fill
 
 __all__ = ["MODES", "Fused", "Source", "fuse", "same_aspect"]
 
 MOST_SOURCES = 64
 MOST_PIXELS = 2**29
 SEAM_WIDTH = 1 / 32  # of the picture's side
-SOURCE_COLORS = ((1.0, 0.6, 0.1), (0.1, 0.5, 1.0), (0.3, 0.9, 0.3), (0.9, 0.2, 0.7), (1.0, 1.0, 1.0), (0.5, 0.3, 0.9))
 
 
 class Source(NamedTuple):
@@ -33,21 +33,13 @@ class Source(NamedTuple):
 
 class Fused(NamedTuple):
     image: Tensor  # (1, 3, H, W); gaps are filled smoothly
-    shares: Tensor  # (N, 1, h, w), at any size: how much each source gave
+    weights: Tensor  # (1, 3, H, W): how much each source gave, with a colour for each
     cover: Tensor | None  # (1, 1, H, W): 0 in the gaps. None if there are no masks
     sources: tuple[Source, ...]
 
     @property
     def size(self) -> Size:
         return self.image.shape[2], self.image.shape[3]
-
-    @property
-    def weights(self) -> Tensor:
-        """The shares as a picture (1, 3, H, W)."""
-        colors = torch.tensor([SOURCE_COLORS[i % len(SOURCE_COLORS)] for i in range(len(self.shares))]).to(self.shares)
-        cells = (self.shares.flatten(1).T @ colors).view(1, *self.shares.shape[2:], 3)
-        picture = F.interpolate(cells.movedim(3, 1), self.size, mode="bilinear")
-        return picture if self.cover is None else picture * self.cover
 
     def confidence_on(self, grid: Size) -> Tensor:
         """(1, 1, *grid): 1 where the target can be trusted, 0 in gaps, and low beside them and along seams."""
@@ -90,25 +82,24 @@ def fuse(sources: Sequence[Source], mode: str) -> Fused:
     size = _common_size(sources)
 
     def sized(plane: Tensor) -> Tensor:
-        return plane if plane.shape[2:] == size else stretch(plane, size)
+        return (plane if plane.shape[2:] == size else stretch(plane, size))[0]
 
-    images = [sized(source.image).contiguous() for source in sources]
+    images = [sized(source.image) for source in sources]
     # A source of weight 0 still serves where it is the only one.
-    priors = torch.tensor([max(source.weight, 1e-6) for source in sources]).view(-1, 1, 1, 1).to(images[0])
-    cover = None
-    if any(source.mask is not None for source in sources):
-        masks = torch.cat([torch.ones_like(images[0][:, :1]) if s.mask is None else sized(s.mask) for s in sources])
-        cover = masks.sum(0, keepdim=True).clamp(max=1)
-        if not cover.any():
-            raise ValueError("The masks leave nothing of any source. A mask marks where its picture may be used: invert it.")
-        priors = priors * masks
-        if mode != "blend":
-            # The filters reach past a mask's edge, and must not see what it hides.
-            rest = fill(MODES["blend"](images, priors)[0], cover)
-            images = [torch.lerp(rest, image, mask[None]) for image, mask in zip(images, masks, strict=True)]
+    priors = images[0].new_tensor([[[max(source.weight, 1e-6)]] for source in sources])
+    if all(source.mask is None for source in sources):
+        image, shares = MODES[mode](images, priors if len({source.weight for source in sources}) > 1 else None)
+        return Fused(image[None], weight_map(shares)[None], None, tuple(sources))
+
+    masks = torch.cat([images[0].new_ones(1, *size) if source.mask is None else sized(source.mask) for source in sources])
+    cover = masks.sum(0, keepdim=True).clamp(max=1)
+    if not cover.any():
+        raise ValueError("The masks leave nothing of any source. A mask marks where its picture may be used: invert it.")
+    priors = priors * masks
+    if mode != "blend":
+        # The filters reach past a mask's edge, and must not see what it hides.
+        rest = fill(MODES["blend"](images, priors)[0].contiguous(), cover)
+        images = [torch.lerp(rest, image.contiguous(), mask) for image, mask in zip(images, masks, strict=True)]
     image, shares = MODES[mode](images, priors)
-    while shares[0].numel() > max(size[0] * size[1] / 3, 1):
-        shares = reduce(shares)
-    if cover is not None:
-        image = fill(image, cover)
-    return Fused(image.clamp_(0, 1), shares, cover, tuple(sources))
+    image = fill(image.contiguous(), cover).clamp_(0, 1)
+    return Fused(image[None], weight_map(shares).mul_(cover)[None], cover[None], tuple(sources))

@@ -1,5 +1,7 @@
 """ComfyUI's images and masks, checked and turned into the pack's (B, C, H, W)."""
 
+import math
+
 from torch import Tensor
 
 from ..energies.reference import Reference, stretch
@@ -21,8 +23,8 @@ def _check(planes: Tensor, name: str) -> Tensor:
         raise ValueError(
             f"'{name}' holds {count * height * width / 1e6:.0f} megapixels; the limit is {MOST_PIXELS / 1e6:.0f}. Scale it down."
         )
-    low, high = planes.movedim(1, -1).aminmax()
-    if not (low + high).isfinite():
+    low, high = map(float, planes.movedim(1, -1).aminmax())
+    if not math.isfinite(low + high):
         raise ValueError(f"'{name}' holds NaN or infinity. Check the node that made it.")
     planes = planes.cpu().float()
     return planes if low >= 0 and high <= 1 else planes.clamp(0, 1)

@@ -12,6 +12,8 @@ LOOSEST = 4.0
 SEAM = 12.0
 EXACT = 1e-4
 GRAIN, GRAIN_FOR_CONTRAST = 1.06, 2.5
+# Washing out begins at the first tau, which is fidelity 0.6, and needs all the grain from the second on.
+GRAIN_FROM, GRAIN_FULL = 0.41, 0.54
 
 
 def tolerance(confidence: Tensor, fidelity: float) -> Tensor:
@@ -24,13 +26,14 @@ def tolerance(confidence: Tensor, fidelity: float) -> Tensor:
 def observe(target: Tensor, tau: Tensor, seed: int) -> Tensor:
     """`target` with the noise that the loosest cell's `tau` credits it with: a draw from the sources' forward process.
 
-    Without it the posterior washes out, because only a flat picture would explain an observation with so little noise.
-    Mixing sources also costs contrast, which a loose tau makes up with a little more noise.
+    Without it a loose posterior washes out, because only a flat picture would explain an observation with so little noise.
+    Mixing sources also costs contrast, which a little more noise makes up. A tight posterior gets none, and stays exact.
     """
     loosest = tau.amax().nan_to_num(posinf=0)
     lack = (1 - target.var((2, 3), correction=0).mean()).clamp(min=0) * loosest**2 / (1 + loosest**2)
     grain = torch.randn(target.shape, generator=torch.Generator().manual_seed(seed ^ 0xD17E)).to(target)
-    return target + (GRAIN * loosest**2 + GRAIN_FOR_CONTRAST * lack).sqrt() * grain
+    needed = ((loosest - GRAIN_FROM) / (GRAIN_FULL - GRAIN_FROM)).clamp(0, 1)
+    return target + (needed * (GRAIN * loosest**2 + GRAIN_FOR_CONTRAST * lack)).sqrt() * grain
 
 
 def fusing(target: Tensor, observed: Tensor, tau: Tensor, noise: Noise) -> Callable[[Denoiser], Denoiser]:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import kit
 from benchmarks import fusion_scores
+from comfyui_figd.fusion import pixels, pyramid
 from comfyui_figd.fusion.modes import MODES
 from kit import picture
 from tools import pictures, seeded
@@ -78,6 +79,33 @@ def test_balance_and_masks_choose_between_the_sources(mode):
     torch.testing.assert_close(*(fuse(a, OTHER, mode, mask_a=kit.left_half(128))[0] for a in hidden))
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_strips_and_matrices_do_not_change_the_picture(mode, monkeypatch):
+    sources = picture(size=(83, 101), count=3)
+    inputs = {"mode": mode, "balance": 0.4, "mask_b": picture(5, (83, 101))[..., 0]}
+    whole = fuse(sources[:2], sources[2:], **inputs)[:2]
+    monkeypatch.setattr(pixels, "PIXELS_PER_THREAD", 100)
+    monkeypatch.setattr(pyramid, "SMALL_SIDE", 0)
+    torch.testing.assert_close(fuse(sources[:2], sources[2:], **inputs)[:2], whole, atol=0.5 / 255, rtol=0)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("other", [OTHER, OTHER[..., :1]], ids=["colour", "grey"])
+def test_a_grey_source_fuses_as_one_that_is_all_but_grey_and_neither_is_changed(mode, other):
+    grey = PHOTO[..., :1].repeat(1, 1, 1, 3)
+    nearly, before = grey.clone(), other.clone()
+    nearly[0, -1, -1, 2] += 1e-5
+    torch.testing.assert_close(fuse(grey, other, mode)[0], fuse(nearly, other, mode)[0], atol=1e-3, rtol=0)
+    assert torch.equal(grey, PHOTO[..., :1].expand_as(grey)) and torch.equal(other, before)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_weight_map_shows_each_source_in_its_own_colour(mode):
+    thirds = torch.stack([(COLUMNS[0] // 43 == index).float() for index in range(3)])
+    weights = fuse(picture(size=(128, 128), count=3), mode=mode, mask_a=thirds)[1]
+    torch.testing.assert_close(weights[0, 64, [20, 64, 108]], torch.tensor(pixels.SOURCE_COLORS[:3]), atol=1e-3, rtol=0)
+
+
 def test_a_hot_object_in_a_dark_saturated_area_is_bright_and_keeps_the_hue():
     visible, thermal = torch.tensor([0.0, 0.05, 0.35]).expand(1, 96, 96, 3), torch.zeros(1, 96, 96, 1)
     thermal[:, 40:56, 40:56] = 0.95
@@ -137,6 +165,23 @@ def test_fidelity_runs_from_the_sources_to_the_prompt_without_washing_out():
     distances = [(result - image).abs().mean() for result in results]
     assert distances == sorted(distances) and distances[0] < 0.004
     assert texture(results[2]) > 0.8 * texture(kit.decoded(kit.stock(side=128, steps=10)))
+
+
+@pytest.mark.parametrize("fidelity", [0.7, 0.6])
+def test_on_a_gaussian_prior_the_nodes_sample_the_closed_form_posterior(fidelity):
+    def denoised(x, sigma):
+        return 0.3 + 0.5 / (0.5 + sigma**2) * (x - 0.3)
+
+    prior = kit.pocket()[0].clone()
+    prior.set_model_unet_function_wrapper(lambda _, given: denoised(given["input"], given["timestep"].view(-1, 1, 1, 1)))
+    sources = fuse(PHOTO[:, :32, :32], OTHER[:, :32, :32])[2]
+    model, latent = call("FIGD_JointSourceFusion", model=prior, vae=kit.pocket()[2], sources=sources, fidelity=fidelity)
+    batch = {"samples": latent["samples"].repeat(1000, 1, 1, 1)}
+    samples = kit.stock(model=model, latent_image=batch, steps=40, cfg=1.0, sampler_name="dpmpp_2m", scheduler="karras")
+    tau = 4 * (1 - fidelity) ** 2.5
+    mean, deviation = denoised(latent["samples"][0], tau), (0.5 * tau**2 / (0.5 + tau**2)) ** 0.5
+    assert (samples.mean(0) - mean).norm() < 0.05 * mean.norm()
+    assert samples.std(0).mean() == pytest.approx(deviation, rel=0.05)
 
 
 @pytest.mark.parametrize("flow", [False, True])

@@ -108,7 +108,8 @@ def flow(studio: Studio) -> None:
     for steps, cfg in ((20, 3.0), (4, 1.0)):
         way: dict[str, Any] = {"model": model, "steps": steps, "cfg": cfg, "sampler_name": "euler", "scheduler": "simple"}
         for name, make in (("unguided", None), ("Palette", palette_energy(studio)), ("Style", style_energy(studio))):
-            scores = score(studio, make, references, each=2, **way)
+            strength = {"strength": studio.arguments.strength} if name == "Style" else {}
+            scores = score(studio, make, references, each=2, **way, **strength)
             rows.append([f"{name}, {steps} steps, cfg {cfg:g}", *scores.means])
             columns[f"{name}, {steps} steps"] = scores.shown
     table(["Run", *COLUMNS], rows)

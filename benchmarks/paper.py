@@ -25,13 +25,13 @@ PAIRED = ["Style, ours minus this", "Subject, ours minus this"]
 
 
 def _gram(studio: Studio) -> styles.MakeEnergy:
-    return partial(published.gram_energy, studio.network(studio.arguments.network))
+    return partial(published.gram_energy, studio.network(studio.arguments.network), lean=True)
 
 
 def _against_ours(studio: Studio, references: list[torch.Tensor], rows: dict[str, Scores], name: str) -> None:
-    ours = score(studio, styles.style_energy(studio), references, strength=studio.arguments.strength)
     label = f"figd, 20 steps, strength {studio.arguments.strength:g}"
-    plain = score(studio, None, references)
+    ours = score(studio, styles.style_energy(studio), references, row=label, strength=studio.arguments.strength)
+    plain = score(studio, None, references, row="unguided")
     table(
         ["Method", *COLUMNS, *PAIRED],
         [["unguided, 20 steps", *plain.means, "", ""], [label, *ours.means, "", ""]]
@@ -49,7 +49,7 @@ def table1(studio: Studio) -> None:
     """Each baseline with its own published energy and settings."""
     references = styles.references(studio)
     rows = {
-        label: score(studio, _gram(studio), references, steps=steps, options=published.options(method))
+        label: score(studio, _gram(studio), references, row=label, steps=steps, options=published.options(method))
         for method, steps in ROWS
         if _wanted(studio, label := f"{method}, {steps} steps")
     }
@@ -61,12 +61,12 @@ def like_for_like(studio: Studio) -> None:
     references, rows = styles.references(studio), {}
     windows = {"their window": published.WINDOW, "our window": {}}
     ways: list[tuple[str, int, float, str]] = [("figd", 20, 2.5, "our window"), ("figd_paper", 50, 1, "their window")]
-    for method in ("freedom", "mpgd"):
-        ways += [(method, 100, 1, "their window"), (method, 100, 1, "our window"), (method, 100, 0.4, "our window")]
+    for method, strengths in (("freedom", (1, 0.7, 0.4)), ("mpgd", (1, 0.4, 0.2))):
+        ways += [(method, 100, 1, "their window"), *((method, 100, strength, "our window") for strength in strengths)]
     for method, steps, strength, window in ways:
         if _wanted(studio, label := f"{method}, {steps} steps, strength {strength}, {window}"):
             settings = {"steps": steps, "strength": strength, "options": published.options(method, "auto")}
-            rows[label] = score(studio, styles.style_energy(studio, **windows[window]), references, **settings)
+            rows[label] = score(studio, styles.style_energy(studio, **windows[window]), references, row=label, **settings)
     _against_ours(studio, references, rows, "like-for-like")
 
 

@@ -1,6 +1,7 @@
 """What the picture benchmarks share: a checkpoint, in this process or behind the real server, and tables."""
 
 import argparse
+import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from tools import inprocess, server
@@ -57,6 +59,17 @@ class Studio:
         if key not in self._kept:
             self._kept[key] = self.call(node_id, **inputs)[0]
         return self._kept[key]
+
+    def saved(self, make: Callable[[], Tensor], *identity: object) -> Tensor:
+        """`make()`, saved under `identity`. With --resume, what an earlier run saved is taken instead."""
+        settings = [getattr(self.arguments, name) for name in ("server", "checkpoint", "size", "cfg")]
+        file = (
+            self.out / "saved" / f"{hashlib.sha256(repr((settings, judges.DEVICE, identity)).encode()).hexdigest()}.safetensors"
+        )
+        if not (self.arguments.resume and file.exists()):
+            file.parent.mkdir(exist_ok=True)
+            save_file({"pictures": make().contiguous()}, file)
+        return load_file(file)["pictures"]
 
     def _network_names(self) -> list[str]:
         return inprocess.pack("host.library").names()
@@ -160,6 +173,7 @@ def main(description: str | None, parts: Mapping[str, Callable[[Studio], None]],
     parser.add_argument("--cfg", type=float, default=3.0)
     parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12])
     parser.add_argument("--out", type=Path, default=DEV / "results")
+    parser.add_argument("--resume", action="store_true", help="reuse the saved pictures of the comparisons' finished rows")
     for name, settings in more_options.items():
         parser.add_argument(f"--{name}", **settings)
     arguments = parser.parse_args()

@@ -1,6 +1,8 @@
 """Scoring one way of guiding over a set of style references, prompts and seeds."""
 
+import zlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,15 +62,26 @@ def palette_energy(studio: Studio, **inputs: Any) -> MakeEnergy:
     return lambda image: studio.call("FIGD_PaletteEnergy", image=image, **inputs)[0]
 
 
-def score(studio: Studio, make: MakeEnergy | None, styles: Sequence[Tensor], each: int | None = None, **inputs: Any) -> Scores:
-    """Every prompt with every seed for each style, or only `each` pictures for each. Without `make`, nothing guides."""
+def score(
+    studio: Studio, make: MakeEnergy | None, styles: Sequence[Tensor], each: int | None = None, row: str = "", **inputs: Any
+) -> Scores:
+    """Every prompt with every seed for each style, or only `each` pictures for each. Without `make`, nothing guides.
+
+    The pictures of a named `row` are saved for --resume. Its name must tell `make` and `inputs` from those of any other.
+    """
+
+    def made(work: Callable[[], Tensor], *identity: object) -> Tensor:
+        return studio.saved(work, *identity) if row else work()
+
     figures, shown, seeds = [], [], studio.arguments.seeds
     every = studio.arguments.prompts * len(seeds)
     for index, style in enumerate(styles):
         prompts = tuple((every[index:] + every[:index])[:each])
         seed = seeds[index % len(seeds)] + 10 * (index // len(seeds))
-        plain = studio.plain(prompts, seed, **inputs)
-        guided = studio.pictures(prompts, make(style), seed, **inputs) if make else plain
+        guided = plain = made(partial(studio.plain, prompts, seed, **inputs), prompts, seed, inputs.get("steps"))
+        if make:
+            guide = partial(studio.pictures, prompts, make(style), seed, **inputs)
+            guided = made(guide, prompts, seed, row, studio.arguments.network, zlib.crc32(style.numpy().tobytes()))
         trio = planes(guided), planes(plain), planes(style)
         figures.append(torch.stack([judges.style_ratio(*trio), subject(guided, prompts), judges.colour_ratio(*trio)], 1))
         shown.append(guided[:1])

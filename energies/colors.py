@@ -106,9 +106,8 @@ def typed_colors(text: str) -> list[tuple[Color, float | None]]:
     return entries
 
 
-def parse_colors(text: str) -> tuple[Tensor, Tensor]:
-    """Colours (N, 3) and shares (N,) that sum to 1. Colours without a share split what the others leave."""
-    entries = typed_colors(text)
+def shares_of(entries: list[tuple[Color, float | None]]) -> Tensor:
+    """Shares (N,) that sum to 1. Colours without a share split what the others leave."""
     given = [share for _, share in entries if share is not None]
     unshared = len(entries) - len(given)
     if unshared and sum(given) >= 100:
@@ -116,4 +115,10 @@ def parse_colors(text: str) -> tuple[Tensor, Tensor]:
     shares = torch.tensor([(100 - sum(given)) / unshared if share is None else share for _, share in entries])
     if not 0 < shares.sum() < float("inf"):
         raise ValueError("The shares add up to nothing usable. Give at least one colour a share between 1% and 100%.")
-    return torch.tensor([color for color, _ in entries]), shares / shares.sum()
+    return shares / shares.sum()
+
+
+def parse_colors(text: str) -> tuple[Tensor, Tensor]:
+    """Colours (N, 3), and their shares."""
+    entries = typed_colors(text)
+    return torch.tensor([color for color, _ in entries]), shares_of(entries)

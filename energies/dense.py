@@ -7,10 +7,11 @@ from torch import Tensor
 from .faces import Detector, faces_of, finder
 from .reference import Reference, weighted_mean
 from .resample import crop, shake, squares
-from .term import Canvas, Loss, Term
+from .term import Canvas, Loss, Term, Window
 from .view import ImageNetwork, View
 
 SHIFT = 0.03
+MAP_WINDOW = Window(start=0.1, end=0.8)
 
 
 def _comparable(maps: Tensor) -> Tensor:
@@ -51,7 +52,7 @@ def dense_map(network: ImageNetwork, reference: Reference) -> Term:
 
         return loss
 
-    return Term("map", bind, start=0.1, end=0.8, models=(network,), step=0.4, reach=10, detail=0.3, static=True, memory=2**28)
+    return Term("map", bind, **MAP_WINDOW, models=(network,), step=0.4, reach=10, detail=0.3, static=True, memory=2**28)
 
 
 def face_map(network: ImageNetwork, detector: Detector, reference: Reference) -> Term:
@@ -71,8 +72,7 @@ def face_map(network: ImageNetwork, detector: Detector, reference: Reference) ->
     return Term(
         "face map",
         bind,
-        start=0.1,
-        end=0.8,
+        **MAP_WINDOW,
         models=(network, detector),
         reach=10,
         static=True,

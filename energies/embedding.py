@@ -9,14 +9,16 @@ from torch import Tensor
 from .palette import colors_of, palette
 from .reference import Reference
 from .resample import crop, shake, squares
-from .term import Canvas, Loss, Term
+from .term import Canvas, Loss, Term, Window
 from .view import ImageNetwork, View
 
 VIEWS = 2
 SHIFT, ZOOM = 0.01, 0.3
+TEXT_WINDOW = Window(start=0.15, end=1.0)
+IMAGE_WINDOW = Window(start=0.0, end=1.0)
 
 
-def _toward(name: str, network: ImageNetwork, encode_target: Callable[[torch.device], Tensor]) -> Term:
+def _toward(name: str, network: ImageNetwork, encode_target: Callable[[torch.device], Tensor], window: Window) -> Term:
     """One minus the cosine to a target, over crops that change with every step, so that no fixed pattern can fool it."""
 
     def bind(canvas: Canvas) -> Loss:
@@ -36,13 +38,13 @@ def _toward(name: str, network: ImageNetwork, encode_target: Callable[[torch.dev
 
         return loss
 
-    return Term(name, bind, start=0.0, models=(network,), step=0.36, reach=30, static=True, memory=2**28)
+    return Term(name, bind, **window, models=(network,), step=0.36, reach=30, static=True, memory=2**28)
 
 
 def text_distance(network: ImageNetwork, embedding: Tensor) -> Term:
     """`embedding` (D,) is the text's, from the tower that was trained with `network`."""
     # With no colour term beside it, the broad part of the gradient would burn the colours.
-    return _toward("text", network, embedding.to)._replace(start=0.15, step=0.5, detail=0.6)
+    return _toward("text", network, embedding.to, TEXT_WINDOW)._replace(step=0.5, detail=0.6)
 
 
 def image_distance(network: ImageNetwork, reference: Reference) -> Term:
@@ -55,7 +57,7 @@ def image_distance(network: ImageNetwork, reference: Reference) -> Term:
             pooled.append(F.normalize(crop(keep, boxes, (8, 8))[0].mean((1, 2, 3)) @ embeddings, dim=-1))
         return torch.stack(pooled).mean(0)
 
-    return _toward("image", network, encode)
+    return _toward("image", network, encode, IMAGE_WINDOW)
 
 
 def image_similarity(network: ImageNetwork, reference: Reference) -> tuple[Term, ...]:

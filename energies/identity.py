@@ -6,10 +6,11 @@ from torch import Tensor
 
 from .faces import Detector, aligner, faces_of, finder
 from .reference import Reference
-from .term import Canvas, Loss, Term
+from .term import Canvas, Loss, Term, Window
 from .view import ImageNetwork, View
 
 WOBBLE = 0.03
+FACE_WINDOW = Window(start=0.35, end=1.0)
 
 
 def aligned_faces(detector: Detector, reference: Reference, side: int, device: torch.device) -> Tensor:
@@ -43,7 +44,7 @@ def identity(network: ImageNetwork, detector: Detector, faces: Tensor) -> Term:
     return Term(
         "face (1 - similarity)",
         bind,
-        start=0.35,
+        **FACE_WINDOW,
         models=(network, detector),
         reach=8,
         detail=0.4,

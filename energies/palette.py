@@ -7,12 +7,13 @@ from torch import Tensor
 
 from .reference import Reference
 from .resample import resize, scaled
-from .term import Canvas, Loss, Term
+from .term import Canvas, Loss, Term, Window
 from .view import View
 
 SAMPLES = 64 * 64
 QUANTILES = 1024
 DIRECTIONS = 24
+PALETTE_WINDOW = Window(start=0.25, end=1.0)
 
 
 def _directions() -> Tensor:
@@ -58,4 +59,4 @@ def palette(colors: Tensor, shares: Tensor, name: str = "palette") -> Term:
 
         return loss
 
-    return Term(name, bind, start=0.25, step=0.4, reach=1.6, lands=True, tint=True, static=True)
+    return Term(name, bind, **PALETTE_WINDOW, step=0.4, reach=1.6, lands=True, tint=True, static=True)

@@ -8,10 +8,11 @@ from torch import Tensor
 from .filters import blur
 from .reference import Reference, luma, weighted_mean
 from .resample import resize
-from .term import Canvas, Loss, Term
+from .term import Canvas, Loss, Term, Window
 from .view import View
 
 DEGRADATIONS = ("none", "downscale", "blur", "grayscale")
+RESTORE_WINDOW = Window(start=0.05, end=1.0)
 
 
 def restore(reference: Reference, degradation: str, amount: float) -> Term:
@@ -38,5 +39,14 @@ def restore(reference: Reference, degradation: str, amount: float) -> Term:
     # Matching every pixel takes more inner steps than matching a coarse picture.
     repeats = 3 if degradation in ("downscale", "blur") else 5
     return Term(
-        "restoration", bind, start=0.05, step=0.45, reach=1.1, detail=0.8, momentum=0.6, repeats=repeats, lands=True, static=True
+        "restoration",
+        bind,
+        **RESTORE_WINDOW,
+        step=0.45,
+        reach=1.1,
+        detail=0.8,
+        momentum=0.6,
+        repeats=repeats,
+        lands=True,
+        static=True,
     )

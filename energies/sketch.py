@@ -7,7 +7,7 @@ from torch import Tensor
 from .filters import blur, slope_squared
 from .reference import Reference, luma, stretch, weighted_mean
 from .resample import Size, resize, scaled
-from .term import Canvas, Loss, Term
+from .term import Canvas, Loss, Term, Window
 from .view import ImageNetwork, View
 
 PIXELS = 256**2
@@ -15,6 +15,7 @@ EDGE_BLUR = 1.5
 KNEE = 0.03  # the slope, per pixel, that counts as half an edge
 LINE_BLUR = 1.5
 CLUTTER = 0.8  # what stray edges cost in all, beside missed lines
+SKETCH_WINDOW = Window(start=0.0, end=0.9)
 
 
 def edges(image: Tensor) -> Tensor:
@@ -86,8 +87,7 @@ def sketch(lines: Tensor, network: ImageNetwork | None = None) -> Term:
     return Term(
         "sketch",
         bind,
-        start=0.0,
-        end=0.9,
+        **SKETCH_WINDOW,
         models=models,
         step=2.0,
         reach=0.75,

@@ -9,7 +9,7 @@ from torch import Tensor
 from .palette import colors_of, palette
 from .reference import Reference, luma
 from .resample import Box, crop, shake, squares
-from .term import Canvas, Loss, Term
+from .term import Canvas, Loss, Term, Window
 from .view import ImageNetwork, View, draw_jitter
 
 # The crops move by this share of their side with every step, so the network's patch grid leaves no mark.
@@ -19,6 +19,7 @@ REFERENCE_DRAWS = 4
 WHITENING = 0.7
 # The colour term looks after colour, so the Gram term sees only this much of it.
 SATURATION = 0.45
+STYLE_WINDOW = Window(start=0.5, end=1.0)
 
 
 class _Target(NamedTuple):
@@ -95,7 +96,7 @@ def gram(network: ImageNetwork, reference: Reference, saturation: float = SATURA
 
         return loss
 
-    return Term("style", bind, start=0.5, models=(network,), step=0.156, detail=0.85, static=True, memory=2**26)
+    return Term("style", bind, **STYLE_WINDOW, models=(network,), step=0.156, detail=0.85, static=True, memory=2**26)
 
 
 def style(network: ImageNetwork, reference: Reference, color: float = 1.0) -> tuple[Term, ...]:

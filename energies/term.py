@@ -1,7 +1,7 @@
 """What an energy is, and the settings with which it joins a run."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import torch
 from torch import Tensor
@@ -43,6 +43,13 @@ Loss = Callable[[View], Tensor]
 
 Energy = Callable[[Canvas], Loss]
 """Called before the first step, with the term's models on the device. References are encoded here."""
+
+
+class Window(TypedDict):
+    """Where a term acts unless its node is told otherwise, in percent of the schedule."""
+
+    start: float
+    end: float
 
 
 class Term(NamedTuple):

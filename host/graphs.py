@@ -1,7 +1,7 @@
 """Decode, energies and backward pass as one CUDA graph. At 512 px, launching their kernels takes longer than running them.
 
-Nothing that a capture allocates may outlive it. ComfyUI's default allocator, cudaMallocAsync, aborts the process when
-such memory is freed after its graph.
+Nothing that a capture allocates may outlive it. Otherwise dropping a graph can kill the server, most likely because
+ComfyUI's default allocator, cudaMallocAsync, cannot free such memory after its graph.
 """
 
 import logging

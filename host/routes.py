@@ -3,7 +3,7 @@
 from aiohttp import web
 from server import PromptServer
 
-from ..energies.colors import parse_colors, typed_colors
+from ..energies.colors import shares_of, typed_colors
 
 
 async def _read_palette(request: web.Request) -> web.Response:
@@ -14,7 +14,7 @@ async def _read_palette(request: web.Request) -> web.Response:
         return web.json_response({"colors": [], "error": str(error)})
     colors = [{"hex": "#" + "".join(f"{round(255 * value):02x}" for value in color), "share": share} for color, share in entries]
     try:
-        return web.json_response({"colors": colors, "parts": parse_colors(text)[1].tolist()})
+        return web.json_response({"colors": colors, "parts": shares_of(entries).tolist()})
     except ValueError as error:
         return web.json_response({"colors": colors, "error": str(error)})
 

@@ -6,9 +6,9 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..energies.colors import parse_colors
-from ..energies.embedding import image_similarity, text_distance
-from ..energies.palette import colors_of, palette
-from ..energies.style import style
+from ..energies.embedding import IMAGE_WINDOW, TEXT_WINDOW, image_similarity, text_distance
+from ..energies.palette import PALETTE_WINDOW, colors_of, palette
+from ..energies.style import STYLE_WINDOW, style
 from ..host.library import as_network
 from .images import to_reference
 from .node import NetworkSocket, Node, number
@@ -31,7 +31,7 @@ class StyleEnergy(Node):
             io.Image.Input("image", tooltip="The style. A batch counts as one pooled style."),
             ignore_input(),
             number("color", 1.0, 0, 1, "How far the reference's colours come along. 0 keeps the prompt's."),
-            *term_inputs(0.5, 1.0),
+            *term_inputs(**STYLE_WINDOW),
         ], [energy_output()]
 
     @classmethod
@@ -57,7 +57,7 @@ class PaletteEnergy(Node):
                 "image", optional=True, tooltip="A picture whose colours are the palette, in place of the typed ones."
             ),
             ignore_input(),
-            *term_inputs(0.25, 1.0),
+            *term_inputs(**PALETTE_WINDOW),
         ], [energy_output()]
 
     @classmethod
@@ -81,7 +81,7 @@ class TextEnergy(Node):
         return [
             NetworkSocket.Input("network", tooltip="A CLIP or SigLIP model with its text encoder."),
             io.String.Input("text", default="a sunflower", multiline=True, tooltip="What the picture should show."),
-            *term_inputs(0.15, 1.0),
+            *term_inputs(**TEXT_WINDOW),
         ], [energy_output()]
 
     @classmethod
@@ -106,7 +106,7 @@ class ImageEnergy(Node):
             tower_input("An image encoder, such as DINOv2 or CLIP."),
             io.Image.Input("image", tooltip="What the picture should resemble. A batch counts as one pooled target."),
             ignore_input(),
-            *term_inputs(0.0, 1.0),
+            *term_inputs(**IMAGE_WINDOW),
         ], [energy_output()]
 
     @classmethod

@@ -51,7 +51,7 @@ def medical(images: Sequence[Tensor], priors: Priors) -> Mixed:
     for axis in (1, 2):
         step = lumas.diff(dim=axis)
         slope.narrow(axis, 1, step.shape[axis]).addcmul_(step, step)
-    saliency = expand(reduce(reduce(slope, blur=1), blur=1), lumas).addcmul_(lumas, lumas, value=0.003)
+    saliency = expand(reduce(slope, 2, blur=3), lumas).addcmul_(lumas, lumas, value=0.001)
     shares = won(saliency, 16, priors)
     return joined(mix(lumas, shares), color), shares
 

@@ -12,8 +12,8 @@ LOOSEST = 4.0
 SEAM = 12.0
 EXACT = 1e-4
 GRAIN, GRAIN_FOR_CONTRAST = 1.06, 2.5
-# Washing out begins at the first tau, which is fidelity 0.6, and needs all the grain from the second on.
-GRAIN_FROM, GRAIN_FULL = 0.41, 0.54
+# Washing out begins at the first tau, which is fidelity 0.7, and needs all the grain from the second on.
+GRAIN_FROM, GRAIN_FULL = 0.2, 0.4
 
 
 def tolerance(confidence: Tensor, fidelity: float) -> Tensor:

@@ -167,7 +167,7 @@ def test_fidelity_runs_from_the_sources_to_the_prompt_without_washing_out():
     assert texture(results[2]) > 0.8 * texture(kit.decoded(kit.stock(side=128, steps=10)))
 
 
-@pytest.mark.parametrize("fidelity", [0.7, 0.6])
+@pytest.mark.parametrize("fidelity", [0.75, 0.7])
 def test_on_a_gaussian_prior_the_nodes_sample_the_closed_form_posterior(fidelity):
     def denoised(x, sigma):
         return 0.3 + 0.5 / (0.5 + sigma**2) * (x - 0.3)

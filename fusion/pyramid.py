@@ -46,12 +46,10 @@ def _double(x: Tensor) -> Tensor:
 @functools.lru_cache(128)
 def _matrices(filters: tuple[Filter, ...], shape: torch.Size, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
     """The left and right factors that do to planes of `shape` what `filters` do."""
-    rows, columns = (
-        functools.reduce(lambda x, apply: apply(x), filters, torch.eye(side, dtype=dtype, device=device)[:, None])[
-            :, 0
-        ].contiguous()
-        for side in shape[1:]
-    )
+    rows, columns = (torch.eye(side, dtype=dtype, device=device)[:, None] for side in shape[1:])
+    for apply in filters:
+        rows, columns = apply(rows), apply(columns)
+    rows, columns = rows[:, 0].contiguous(), columns[:, 0].contiguous()
     return rows.T.expand(shape[0], -1, -1), columns.expand(shape[0], -1, -1)
 
 

@@ -28,6 +28,7 @@ HEIGHTS = (208, 400, 816, 1632, 4000)
 def _work(way: str, frames: Sequence[Tensor]) -> Callable[[], object]:
     if way == "Mertens":
         return partial(cv2.createMergeMertens(1, 1, 1).process, [(255 * frame[0]).byte().numpy() for frame in frames])
+    # Not through `call`, which builds the node's schema on every run.
     node = pack("nodes.fusion").FuseSources
     return torch.inference_mode()(partial(node.execute, image_a=frames[0], image_b=frames[1], mode=way, balance=0.5))
 

@@ -97,7 +97,7 @@ def mixed(images: Sequence[Tensor], shares: Tensor) -> Tensor:
 
 
 def weight_map(shares: Tensor) -> Tensor:
-    """`shares` as a picture, with a colour for each source."""
+    """`shares` as a picture, with a colour for each source. This is `mix` on numbers, which torch would broadcast slowly."""
     picture = _interleaved(shares)
     colors = [SOURCE_COLORS[index % len(SOURCE_COLORS)] for index in range(len(shares) + 1)]
     for out, (share, *others) in _strips(picture, shares):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import kit
 from benchmarks import fusion_scores
+from benchmarks.fusion import pairs
 from comfyui_figd.fusion import pixels, pyramid
 from comfyui_figd.fusion.modes import MODES
 from kit import picture
@@ -20,12 +21,7 @@ PHOTO = pictures.as_tensor(pictures.sample("astronaut"), 128)
 OTHER = pictures.as_tensor(pictures.sample("coffee"), 128)
 COLUMNS = torch.arange(128).expand(1, 128, 128)
 GAP = {"mask_a": (COLUMNS < 48).float(), "mask_b": (COLUMNS >= 80).float()}
-FLOORS = {
-    "infrared": ("ir_visible", 0.63, 0.88),
-    "medical": ("medical", 0.69, 0.84),
-    "focus": ("focus", 0.74, 1.35),
-    "exposure": ("exposure", 0.82, 1.54),
-}
+FLOORS = {"infrared": (0.63, 0.88), "medical": (0.69, 0.84), "focus": (0.74, 1.35), "exposure": (0.82, 1.54)}
 
 modes = st.sampled_from(list(MODES))
 sizes = st.tuples(st.integers(1, 70), st.integers(1, 70))
@@ -50,9 +46,8 @@ def texture(image):
 @pytest.mark.skipif(not (DATA / "fusion").exists(), reason="needs the fusion pairs under FIGD_DATA")
 @pytest.mark.parametrize("mode", FLOORS)
 def test_the_scores_reach_their_floors(mode):
-    folder, qabf, vif = FLOORS[mode]
-    pairs = [[pictures.as_tensor(file) for file in sorted(pair.iterdir())] for pair in (DATA / "fusion" / folder).iterdir()]
-    scores = [fusion_scores.score(*(255 * x[0].numpy() for x in (fuse(a, b, mode)[0], a, b))) for a, b in pairs]
+    qabf, vif = FLOORS[mode]
+    scores = [fusion_scores.score(*(255 * x[0].numpy() for x in (fuse(a, b, mode)[0], a, b))) for a, b in pairs(mode)]
     assert np.mean([s["Qabf"] for s in scores]) >= qabf and np.mean([s["VIF"] for s in scores]) >= vif
 
 

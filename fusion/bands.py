@@ -37,8 +37,9 @@ def by_bands(
         fine, lumas, priors = lumas, reduce(lumas), coarser(priors)
         band = expand(lumas, fine)
         bands.append(torch.sub(fine, band, out=band))
-        own = reduce(band * band, blur=1)
-        energy = own if energy is None else own.add_(reduce(energy), alpha=carry)
+        energy = band * band if energy is None else (band * band).add_(energy, alpha=carry)
+        # Fine bands are noisy enough to need the blur. In broad ones it would only let an edge claim its surroundings.
+        energy = reduce(energy, blur=int(level <= BROAD))
         shares.append(won(energy, power, priors))
         if level == BROAD:
             broad, base = lumas, mix(lumas, tone(lumas, priors))

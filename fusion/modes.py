@@ -24,7 +24,8 @@ def _best_exposed(lumas: Tensor, priors: Priors) -> Tensor:
 def infrared(images: Sequence[Tensor], priors: Priors) -> Mixed:
     """The brighter source sets the tone, so warm things stay bright."""
     lumas, color = parted(images, priors)
-    tone, shares = by_bands(lumas, priors, _brightest, depth=6, power=8, carry=1, remove_halos=True)
+    depth = min(6, max(lumas.shape[1:]).bit_length() - 4)
+    tone, shares = by_bands(lumas, priors, _brightest, depth, power=8, carry=1, remove_halos=True)
     return joined(tone, color, dimming=True), shares
 
 
@@ -40,7 +41,7 @@ def focus(images: Sequence[Tensor], priors: Priors) -> Mixed:
     lumas = lumas_of(images)
     halvings = 2 + (min(lumas.shape[1:]) // 1024).bit_length()
     votes = contest(reduce(smooth(lumas).sub_(lumas).square_(), halvings, blur=1), 8, coarser(priors, halvings))
-    shares = won(expand(smooth(votes.div_(votes.sum(0))), lumas), 4, None if priors is None else priors.sign())
+    shares = won(expand(smooth(votes.div_(votes.sum(0))), lumas, halvings), 4, None if priors is None else priors.sign())
     return mixed(images, shares), shares
 
 
@@ -51,7 +52,7 @@ def medical(images: Sequence[Tensor], priors: Priors) -> Mixed:
     for axis in (1, 2):
         step = lumas.diff(dim=axis)
         slope.narrow(axis, 1, step.shape[axis]).addcmul_(step, step)
-    saliency = expand(reduce(slope, 2, blur=3), lumas).addcmul_(lumas, lumas, value=0.001)
+    saliency = expand(reduce(slope, 2, blur=3), lumas, 2).addcmul_(lumas, lumas, value=0.001)
     shares = won(saliency, 16, priors)
     return joined(mix(lumas, shares), color), shares
 

@@ -4,7 +4,7 @@ ComfyUI's pictures have their channels interleaved, and torch is several times s
 read and written a channel at a time, and large ones in strips, which keeps what is held in between small.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -16,9 +16,9 @@ PIXELS_PER_THREAD = 2**17
 SOURCE_COLORS = ((1.0, 0.6, 0.1), (0.1, 0.5, 1.0), (0.3, 0.9, 0.3), (0.9, 0.2, 0.7), (1.0, 1.0, 1.0), (0.5, 0.3, 0.9))
 
 
-def _strips(*planes: Tensor) -> Iterator[tuple[Tensor, ...]]:
+def _strips(*planes: Tensor) -> Iterable[tuple[Tensor, ...]]:
     count = -(-planes[0].shape[-2:].numel() // (PIXELS_PER_THREAD * torch.get_num_threads()))
-    return zip(*(plane.chunk(count, -2) for plane in planes), strict=True)
+    return [planes] if count == 1 else zip(*(plane.chunk(count, -2) for plane in planes), strict=True)
 
 
 def _interleaved(like: Tensor) -> Tensor:
@@ -102,7 +102,7 @@ def weight_map(shares: Tensor) -> Tensor:
     colors = [SOURCE_COLORS[index % len(SOURCE_COLORS)] for index in range(len(shares) + 1)]
     for out, (share, *others) in _strips(picture, shares):
         for channel, (first, second, *later) in zip(out, zip(*colors, strict=True), strict=True):
-            torch.add(share.new_tensor(first), share, alpha=second - first, out=channel)
+            torch.add(first, share, alpha=second - first, out=channel)
             for other, value in zip(others, later, strict=True):
                 channel.add_(other, alpha=value - first)
     return picture

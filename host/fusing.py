@@ -60,7 +60,7 @@ def decode(samples: Tensor, vae: Any, sources: Fused) -> Tensor:
             "Give the sampler the LATENT of Joint Source Fusion, and this node the same sources."
         )
     target = _encode(sources.image, size, vae)
-    moved = (samples.cpu() - target.cpu()).square().mean(1).reshape(-1, 1, *samples.shape[-2:])
+    moved = (samples.cpu().float() - target.cpu()).square().mean(1).reshape(-1, 1, *samples.shape[-2:])
     return restore_detail(sources, _decode(samples, vae), _decode(target, vae), moved / _unit(vae) ** 2)
 
 

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
 import kit
 from benchmarks import fusion_scores
 from benchmarks.fusion import pairs
-from comfyui_figd.fusion import pixels, pyramid
+from comfyui_figd.fusion import pixels, pyramid, separable
 from comfyui_figd.fusion.modes import MODES
 from kit import picture
 from tools import pictures, seeded
@@ -51,6 +52,29 @@ def test_the_scores_reach_their_floors(mode):
     assert np.mean([s["Qabf"] for s in scores]) >= qabf and np.mean([s["VIF"] for s in scores]) >= vif
 
 
+def convolved(x, taps, stride):
+    kernel = torch.tensor(taps) / sum(taps)
+    padded = F.pad(x[:, None], (1, stride, 1, stride), mode="replicate")
+    return F.conv2d(padded, kernel.outer(kernel)[None, None], stride=stride)[:, 0]
+
+
+sides = st.sampled_from([1, 2, 3, 8, 37, separable.SMALL_SIDE, separable.SMALL_SIDE + 1, 256])
+
+
+@given(st.integers(1, 3), sides, sides, st.integers(1, 3), st.integers(0, 2), st.booleans())
+def test_the_pyramid_is_binomial_down_and_bilinear_up(count, height, width, times, blur, strided):
+    x = picture(size=(height, width)).movedim(-1, 1)[0, :count]
+    x = x if strided else x.contiguous()
+    small = x
+    for taps, stride in [((1, 3, 3, 1), 2)] * times + [((1, 2, 1), 1)] * blur:
+        small = convolved(small, taps, stride)
+    torch.testing.assert_close(pyramid.reduce(x, times, blur), small)
+    large = small[None]
+    for _ in range(times):
+        large = F.interpolate(large, scale_factor=2, mode="bilinear")
+    torch.testing.assert_close(pyramid.expand(small, x, times), large[0, :, :height, :width])
+
+
 @given(modes, sizes, st.integers(2, 4), st.sampled_from([0.0, 1.0]))
 def test_identical_sources_give_themselves(mode, size, count, brightness):
     image = brightness * picture(size=size)
@@ -80,7 +104,7 @@ def test_strips_and_matrices_do_not_change_the_picture(mode, monkeypatch):
     inputs = {"mode": mode, "balance": 0.4, "mask_b": picture(5, (83, 101))[..., 0]}
     whole = fuse(sources[:2], sources[2:], **inputs)[:2]
     monkeypatch.setattr(pixels, "PIXELS_PER_THREAD", 100)
-    monkeypatch.setattr(pyramid, "SMALL_SIDE", 0)
+    monkeypatch.setattr(separable, "SMALL_SIDE", 0)
     torch.testing.assert_close(fuse(sources[:2], sources[2:], **inputs)[:2], whole, atol=0.5 / 255, rtol=0)
 
 
@@ -110,7 +134,7 @@ def test_a_hot_object_in_a_dark_saturated_area_is_bright_and_keeps_the_hue():
 
 
 def test_a_focus_stack_takes_each_half_from_its_sharp_frame():
-    soft = torch.nn.functional.avg_pool2d(PHOTO.movedim(-1, 1), 7, 1, 3, count_include_pad=False).movedim(1, -1)
+    soft = F.avg_pool2d(PHOTO.movedim(-1, 1), 7, 1, 3, count_include_pad=False).movedim(1, -1)
     left = COLUMNS[..., None] < 64
     assert (fuse(PHOTO.where(left, soft), soft.where(left, PHOTO), "focus")[0] - PHOTO).abs().mean() < 0.003
 

@@ -186,7 +186,7 @@ def test_fidelity_runs_from_the_sources_to_the_prompt_without_washing_out():
     assert texture(results[2]) > 0.8 * texture(kit.decoded(kit.stock(side=128, steps=10)))
 
 
-@pytest.mark.parametrize("fidelity", [0.75, 0.7])
+@pytest.mark.parametrize("fidelity", [0.9, 0.8, 0.7])
 def test_on_a_gaussian_prior_the_nodes_sample_the_closed_form_posterior(fidelity):
     def denoised(x, sigma):
         return 0.3 + 0.5 / (0.5 + sigma**2) * (x - 0.3)
@@ -196,7 +196,10 @@ def test_on_a_gaussian_prior_the_nodes_sample_the_closed_form_posterior(fidelity
     sources = fuse(PHOTO[:, :32, :32], OTHER[:, :32, :32])[2]
     model, latent = call("FIGD_JointSourceFusion", model=prior, vae=kit.pocket()[2], sources=sources, fidelity=fidelity)
     batch = {"samples": latent["samples"].repeat(1000, 1, 1, 1)}
-    samples = kit.stock(model=model, latent_image=batch, steps=40, cfg=1.0, sampler_name="dpmpp_2m", scheduler="karras")
+    # A sampler's last step drops the variance under its last sigma, so the schedule goes on to below tau.
+    run = {"sigmas": call("KarrasScheduler", steps=60, sigma_min=0.001)[0], "latent_image": batch, "cfg": 1.0}
+    run |= {"sampler": call("KSamplerSelect", sampler_name="dpmpp_2m")[0], "positive": kit.text(""), "negative": kit.text("")}
+    samples = call("SamplerCustom", model=model, **run)[0]["samples"]
     tau = 4 * (1 - fidelity) ** 2.5
     mean, deviation = denoised(latent["samples"][0], tau), (0.5 * tau**2 / (0.5 + tau**2)) ** 0.5
     assert (samples.mean(0) - mean).norm() < 0.05 * mean.norm()

@@ -1,6 +1,5 @@
 """Image pyramids on planes (N, H, W) of any size."""
 
-import torch
 from torch import Tensor
 
 from .separable import Filter, filtered
@@ -26,8 +25,8 @@ def expand(x: Tensor, like: Tensor, times: int = 1) -> Tensor:
 
 def fill(image: Tensor, cover: Tensor) -> Tensor:
     """`image` where `cover` is 1, continued smoothly into the places where it is 0."""
-    if max(image.shape[1:]) == 1:
+    if cover.numel() == 1 or cover.amin() == 1:
         return image
-    coarse_cover = reduce(cover)
+    image, coarse_cover = image.contiguous(), reduce(cover)
     coarse = fill(reduce(image * cover) / coarse_cover.clamp(min=1e-12), (4 * coarse_cover).clamp(max=1))
-    return torch.lerp(expand(coarse, image), image, cover)
+    return expand(coarse, image).lerp_(image, cover)

@@ -98,8 +98,8 @@ def fuse(sources: Sequence[Source], mode: str) -> Fused:
     priors = priors * masks
     if mode != "blend":
         # The filters reach past a mask's edge, and must not see what it hides.
-        rest = fill(MODES["blend"](images, priors)[0].contiguous(), cover)
+        rest = fill(MODES["blend"](images, priors)[0], cover).contiguous()
         images = [torch.lerp(rest, image.contiguous(), mask) for image, mask in zip(images, masks, strict=True)]
     image, shares = MODES[mode](images, priors)
-    image = fill(image.contiguous(), cover).clamp_(0, 1)
+    image = fill(image, cover).clamp_(0, 1)
     return Fused(image[None], weight_map(shares).mul_(cover)[None], cover[None], tuple(sources))

@@ -27,12 +27,12 @@ WAYS = ("Mertens", *FOLDERS, "blend")
 HEIGHTS = (208, 272, 400, 816, 1632, 4000)
 
 
-def _work(way: str, frames: Sequence[Tensor]) -> Callable[[], object]:
+def _work(way: str, frames: Sequence[Tensor], **masks: Tensor) -> Callable[[], object]:
     if way == "Mertens":
         return partial(cv2.createMergeMertens(1, 1, 1).process, [(255 * frame[0]).byte().numpy() for frame in frames])
     # Not through `call`, which builds the node's schema on every run.
     execute = pack("nodes.fusion").FuseSources.execute
-    return torch.inference_mode()(partial(execute, image_a=frames[0], image_b=frames[1], mode=way, balance=0.5))
+    return torch.inference_mode()(partial(execute, image_a=frames[0], image_b=frames[1], mode=way, balance=0.5, **masks))
 
 
 def _median(work: Callable[[], object], runs: int) -> float:
@@ -90,6 +90,14 @@ def evaluation_pairs() -> None:
     table(["Mode", "Size", "Mertens, ms", "Fuse Sources, ms", "Ratio"], rows)
 
 
+def masked(height: int = 400) -> None:
+    frames = _frames(height)
+    part = (torch.arange(frames[0].shape[2]) < height).float().repeat(1, height, 1)
+    cases = {"No mask": {}, "A mask": {"mask_a": part}, "A gap": {"mask_a": part, "mask_b": part}}
+    rows = [[way, *_in_turns([_work(way, frames, **masks) for masks in cases.values()], 11)] for way in WAYS[1:]]
+    table([f"{_megapixels(height)} megapixels", *(f"{case}, ms" for case in cases)], rows)
+
+
 def patch(steps: int = 20) -> None:
     """A step's time varies by more than the patch adds, so that is timed around a network that returns at once."""
     model, clip, vae = call("CheckpointLoaderSimple", ckpt_name="pocket.safetensors")
@@ -113,7 +121,7 @@ def served() -> None:
     prepare(base)
     with serving(base) as server:
 
-        def run(way: str) -> None:
+        def run(way: str, height: int) -> None:
             a, b = (node("LoadImage", image=f"{height}-{index}.png")[0] for index in range(2))
             # A new value each time, or ComfyUI would answer from its cache.
             share = 0.5 + 1e-4 * next(turns)
@@ -127,7 +135,7 @@ def served() -> None:
         for height in HEIGHTS[2:]:
             for index, frame in enumerate(_frames(height)):
                 pictures.as_image(frame).save(base / "input" / f"{height}-{index}.png", compress_level=1)
-            rows.append([_megapixels(height), *(f"{ms:.0f}" for ms in _in_turns([partial(run, way) for way in ways], 1))])
+            rows.append([_megapixels(height), *(f"{ms:.0f}" for ms in _in_turns([partial(run, way, height) for way in ways], 1))])
     table(["Megapixels", *(f"{way}, served, ms" for way in ways)], rows)
 
 
@@ -141,6 +149,7 @@ def main() -> None:
     if (DATA / "fusion").exists():
         evaluation_pairs()
     sizes()
+    masked()
     patch()
     served()
 

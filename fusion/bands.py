@@ -38,7 +38,7 @@ def by_bands(
         band = expand(lumas, fine)
         bands.append(torch.sub(fine, band, out=band))
         energy = band * band if energy is None else (band * band).add_(energy, alpha=carry)
-        # Fine bands are noisy enough to need the blur. In broad ones it would only let an edge claim its surroundings.
+        # Fine bands are noisy enough to need the blur. In the broad ones it costs both time and detail.
         energy = reduce(energy, blur=int(level <= BROAD))
         shares.append(won(energy, power, priors))
         if level == BROAD:

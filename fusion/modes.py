@@ -24,8 +24,7 @@ def _best_exposed(lumas: Tensor, priors: Priors) -> Tensor:
 def infrared(images: Sequence[Tensor], priors: Priors) -> Mixed:
     """The brighter source sets the tone, so warm things stay bright."""
     lumas, color = parted(images, priors)
-    depth = min(6, max(lumas.shape[1:]).bit_length() - 4)
-    tone, shares = by_bands(lumas, priors, _brightest, depth, power=8, carry=1, remove_halos=True)
+    tone, shares = by_bands(lumas, priors, _brightest, depth=6, power=8, carry=1, remove_halos=True)
     return joined(tone, color, dimming=True), shares
 
 

@@ -48,7 +48,7 @@ class Node(io.ComfyNode):
     @classmethod
     def execute(cls, **inputs: Any) -> io.NodeOutput:
         try:
-            _check_bounds(cls.sockets()[0], inputs)
+            _check_bounds(cls.SCHEMA.inputs, inputs)
             return io.NodeOutput(*cls.run(**inputs))
         except ValueError as error:
             raise ValueError(f"{cls.TITLE}: {error}") from error

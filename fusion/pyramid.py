@@ -1,8 +1,12 @@
-"""Image pyramids on planes (N, H, W) of any size."""
+"""Image pyramids on planes (N, H, W) of any size.
+
+Every other level is held transposed, which saves each step between levels a pass. So planes of one level may be combined
+pixel by pixel, and `expand` brings them back upright.
+"""
 
 from torch import Tensor
 
-from .separable import Filter, filtered
+from .separable import Filter, filtered_and_transposed, transposed
 
 HALVE = Filter(stride=2, starts=(-1,), weights=((1 / 8, 3 / 8, 3 / 8, 1 / 8),))
 SOFTEN = Filter(stride=1, starts=(-1,), weights=((1 / 4, 1 / 2, 1 / 4),))
@@ -10,8 +14,9 @@ DOUBLE = Filter(stride=1, starts=(-1, 0), weights=((1 / 4, 3 / 4), (3 / 4, 1 / 4
 
 
 def reduce(x: Tensor, times: int = 1, blur: int = 0) -> Tensor:
-    """Half the size, rounded up, `times` times. Then a Gaussian blur with variance `blur` / 2."""
-    return filtered(x, (HALVE,) * times + (SOFTEN,) * blur, x.shape[1:])
+    """Half the size, rounded up, and transposed, `times` times. Then a Gaussian blur with variance `blur` / 2."""
+    x = filtered_and_transposed(x, (HALVE,) * times + (SOFTEN,) * blur, x.shape[:0:-1])
+    return x if times % 2 else transposed(x)
 
 
 def smooth(x: Tensor, blur: int = 1) -> Tensor:
@@ -19,8 +24,8 @@ def smooth(x: Tensor, blur: int = 1) -> Tensor:
 
 
 def expand(x: Tensor, like: Tensor, times: int = 1) -> Tensor:
-    """Undoes `times` halvings, bilinearly, up to the size of `like`."""
-    return filtered(x, (DOUBLE,) * times, like.shape[1:])
+    """Undoes `reduce(like, times)`, bilinearly."""
+    return filtered_and_transposed(x if times % 2 else transposed(x), (DOUBLE,) * times, like.shape[1:])
 
 
 def fill(image: Tensor, cover: Tensor) -> Tensor:

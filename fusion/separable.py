@@ -46,9 +46,9 @@ def _down_the_rows(stack: Tensor, planes: int, filters: Filters, limit: int) -> 
     return stack
 
 
-def _transposed(stack: Tensor, planes: int) -> Tensor:
+def _transposed(stack: Tensor, planes: int, height: int) -> Tensor:
     """A channels-last shuffle is a transposition, and vectorised: three to six times quicker than `mT.contiguous()`."""
-    height, area = stack.shape[0] // planes, stack.numel() // planes
+    area = stack.numel() // planes
     return torch.channel_shuffle(stack.as_strided((planes, area, 1, 1), (area, 1, area, area)), height).view(-1, height)
 
 
@@ -59,20 +59,18 @@ def _matrices(filters: Filters, shape: torch.Size, limits: torch.Size) -> tuple[
     return left.expand(shape[0], -1, -1), right.T.contiguous().expand(shape[0], -1, -1)
 
 
-def filtered(x: Tensor, filters: Filters, limits: torch.Size) -> Tensor:
-    """`x` through `filters` in turn, along both axes, and cut to the height and width `limits`."""
-    (planes, _, columns), (height, width) = x.shape, limits
-    if max(height, width) <= SMALL_SIDE:
+def transposed(x: Tensor) -> Tensor:
+    planes, height, width = x.shape
+    return _transposed(x.contiguous(), planes, height).view(planes, width, height)
+
+
+def filtered_and_transposed(x: Tensor, filters: Filters, limits: torch.Size) -> Tensor:
+    """`x` through `filters` in turn, along both axes. `limits` is the greatest height and width of the result."""
+    if max(limits) <= SMALL_SIDE:
+        x = x.mT
         left, right = _matrices(filters, x.shape, limits)
         return left.bmm(x.bmm(right))
-
-    def across(stack: Tensor) -> Tensor:
-        return _transposed(_down_the_rows(_transposed(stack, planes), planes, filters, width), planes)
-
-    # The transpositions are done while the planes are at their smallest.
-    stack = x.contiguous().view(-1, columns)
-    if columns < width:
-        stack = _down_the_rows(across(stack), planes, filters, height)
-    else:
-        stack = across(_down_the_rows(stack, planes, filters, height))
-    return stack.view(planes, -1, stack.shape[1])
+    planes = x.shape[0]
+    stack = _down_the_rows(x.contiguous().view(-1, x.shape[2]), planes, filters, limits[1])
+    width = stack.shape[0] // planes
+    return _down_the_rows(_transposed(stack, planes, width), planes, filters, limits[0]).view(planes, -1, width)

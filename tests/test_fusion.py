@@ -187,8 +187,22 @@ def test_fidelity_runs_from_the_sources_to_the_prompt_without_washing_out():
     assert texture(results[2]) > 0.8 * texture(kit.decoded(kit.stock(side=128, steps=10)))
 
 
-@pytest.mark.parametrize("fidelity", [0.9, 0.8, 0.7])
-def test_on_a_gaussian_prior_the_nodes_sample_the_closed_form_posterior(fidelity):
+def on_the_stock_schedule(model, batch):
+    return kit.stock(model=model, latent_image=batch, steps=40, cfg=1.0, sampler_name="dpmpp_2m", scheduler="karras")
+
+
+def down_to_a_thousandth(model, batch):
+    """A sampler's last step drops the variance under its last sigma, so a tight posterior needs a schedule that goes lower."""
+    run = {"sigmas": call("KarrasScheduler", steps=60, sigma_min=0.001)[0], "latent_image": batch, "cfg": 1.0}
+    run |= {"sampler": call("KSamplerSelect", sampler_name="dpmpp_2m")[0], "positive": kit.text(""), "negative": kit.text("")}
+    return call("SamplerCustom", model=model, **run)[0]["samples"]
+
+
+@pytest.mark.parametrize(
+    ("sample", "fidelity"),
+    [*((on_the_stock_schedule, f) for f in (0.75, 0.7)), *((down_to_a_thousandth, f) for f in (0.9, 0.8, 0.7))],
+)
+def test_on_a_gaussian_prior_the_nodes_sample_the_closed_form_posterior(sample, fidelity):
     def denoised(x, sigma):
         return 0.3 + 0.5 / (0.5 + sigma**2) * (x - 0.3)
 
@@ -196,11 +210,7 @@ def test_on_a_gaussian_prior_the_nodes_sample_the_closed_form_posterior(fidelity
     prior.set_model_unet_function_wrapper(lambda _, given: denoised(given["input"], given["timestep"].view(-1, 1, 1, 1)))
     sources = fuse(PHOTO[:, :32, :32], OTHER[:, :32, :32])[2]
     model, latent = call("FIGD_JointSourceFusion", model=prior, vae=kit.pocket()[2], sources=sources, fidelity=fidelity)
-    batch = {"samples": latent["samples"].repeat(1000, 1, 1, 1)}
-    # A sampler's last step drops the variance under its last sigma, so the schedule goes on to below tau.
-    run = {"sigmas": call("KarrasScheduler", steps=60, sigma_min=0.001)[0], "latent_image": batch, "cfg": 1.0}
-    run |= {"sampler": call("KSamplerSelect", sampler_name="dpmpp_2m")[0], "positive": kit.text(""), "negative": kit.text("")}
-    samples = call("SamplerCustom", model=model, **run)[0]["samples"]
+    samples = sample(model, {"samples": latent["samples"].repeat(1000, 1, 1, 1)})
     tau = 4 * (1 - fidelity) ** 2.5
     mean, deviation = denoised(latent["samples"][0], tau), (0.5 * tau**2 / (0.5 + tau**2)) ** 0.5
     assert (samples.mean(0) - mean).norm() < 0.05 * mean.norm()

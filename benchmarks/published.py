@@ -30,7 +30,7 @@ def gram_energy(network: Any, reference: Tensor, window: dict[str, float] = WIND
 
     def gram(image: Tensor) -> Tensor:
         tokens = pack("energies.view").keeping_gradient_scale(
-            tower, pack("energies.resample").resize(image, (tower.side, tower.side))
+            tower, pack("imaging.resample").resize(image, (tower.side, tower.side))
         )
         return tokens @ tokens.mT
 

@@ -4,9 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .faces import Detector, faces_of, finder
-from .reference import Reference, weighted_mean
-from .resample import crop, shake, squares
+from ..imaging.faces import Detector, faces_of, finder
+from ..imaging.filters import weighted_mean
+from ..imaging.reference import Reference
+from ..imaging.resample import crop, shake, squares
 from .term import Canvas, Loss, Term, Window
 from .view import ImageNetwork, View
 

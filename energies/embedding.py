@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..imaging.reference import Reference
+from ..imaging.resample import crop, shake, squares
 from .palette import colors_of, palette
-from .reference import Reference
-from .resample import crop, shake, squares
 from .term import Canvas, Loss, Term, Window
 from .view import ImageNetwork, View
 

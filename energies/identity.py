@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .faces import Detector, aligner, faces_of, finder
-from .reference import Reference
+from ..imaging.faces import Detector, aligner, faces_of, finder
+from ..imaging.reference import Reference
 from .term import Canvas, Loss, Term, Window
 from .view import ImageNetwork, View
 

@@ -1,18 +1,16 @@
 """From terms to gradients: one decode, then each term's energy and its gradient in the latent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .resample import Size, resize
+from ..imaging.resample import Size, resize
+from ..imaging.tiles import Decoder
 from .term import Canvas, Term
 from .view import View
-
-Decoder = Callable[[Tensor], Tensor]
-"""A latent (B, C, h, w) to its picture (B, 3, H, W) in about 0..1, differentiably."""
 
 
 class Reading(NamedTuple):

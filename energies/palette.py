@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from .reference import Reference
-from .resample import resize, scaled
+from ..imaging.reference import Reference
+from ..imaging.resample import resize, scaled
 from .term import Canvas, Loss, Term, Window
 from .view import View
 

@@ -5,9 +5,10 @@ from functools import partial
 
 from torch import Tensor
 
-from .filters import blur
-from .reference import Reference, luma, weighted_mean
-from .resample import resize
+from ..imaging.color import luma
+from ..imaging.filters import blur, weighted_mean
+from ..imaging.reference import Reference
+from ..imaging.resample import resize
 from .term import Canvas, Loss, Term, Window
 from .view import View
 

@@ -4,9 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .filters import blur, slope_squared
-from .reference import Reference, luma, stretch, weighted_mean
-from .resample import Size, resize, scaled
+from ..imaging.color import luma
+from ..imaging.filters import blur, slope_squared, weighted_mean
+from ..imaging.reference import Reference
+from ..imaging.resample import Size, resize, scaled, stretch
 from .term import Canvas, Loss, Term, Window
 from .view import ImageNetwork, View
 

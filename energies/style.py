@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..imaging.color import luma
+from ..imaging.reference import Reference
+from ..imaging.resample import Box, crop, shake, squares
 from .palette import colors_of, palette
-from .reference import Reference, luma
-from .resample import Box, crop, shake, squares
 from .term import Canvas, Loss, Term, Window
 from .view import ImageNetwork, View, draw_jitter
 

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 import torch
 from torch import Tensor
 
-from .reference import stretch
-from .resample import Box, Size
+from ..imaging.resample import Box, Size, stretch
 from .view import View
 
 

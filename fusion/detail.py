@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..energies.reference import stretch
+from ..imaging.resample import stretch
 from .pyramid import smooth
 from .sources import Fused
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from ..energies.reference import luma
+from ..imaging.color import luma
 from .shares import Priors, mix
 
 PIXELS_PER_THREAD = 2**17

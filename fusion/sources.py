@@ -7,9 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..energies.filters import blur, slope_squared
-from ..energies.reference import stretch
-from ..energies.resample import Size
+from ..imaging.filters import blur, slope_squared
+from ..imaging.resample import Size, stretch
 from .modes import MODES
 from .pixels import weight_map
 from .pyramid import fill

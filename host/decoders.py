@@ -8,8 +8,8 @@ import folder_paths
 import torch
 from torch import Tensor
 
-from ..energies.objective import Decoder
 from ..energies.view import keeping_gradient_scale
+from ..imaging.tiles import Decoder
 from ..networks.downloads import TINY_DECODERS, fetch
 from ..networks.files import read_weights
 from ..networks.tiny import TinyDecoder

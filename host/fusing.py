@@ -6,10 +6,9 @@ import comfy.latent_formats
 import torch
 from torch import Tensor
 
-from ..energies.reference import stretch
-from ..energies.resample import Size, scaled
 from ..fusion.detail import restore_detail
 from ..fusion.sources import Fused, same_aspect
+from ..imaging.resample import Size, scaled, stretch
 from ..samplers.posterior import tolerance
 from .decoders import check_vae
 from .patching import with_fusion

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..energies.objective import Objective, Reading
 from ..energies.term import Term
-from ..energies.tiles import LEAST_SIDE, tiled
+from ..imaging.tiles import LEAST_SIDE, tiled
 from ..samplers.guide import Probe
 from . import kept
 from .decoders import Decoding

@@ -3,7 +3,7 @@
 from aiohttp import web
 from server import PromptServer
 
-from ..energies.colors import shares_of, typed_colors
+from ..imaging.color_text import shares_of, typed_colors
 
 
 async def _read_palette(request: web.Request) -> web.Response:

@@ -5,11 +5,11 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..energies.colors import parse_colors
 from ..energies.embedding import IMAGE_WINDOW, TEXT_WINDOW, image_similarity, text_distance
 from ..energies.palette import PALETTE_WINDOW, colors_of, palette
 from ..energies.style import STYLE_WINDOW, style
 from ..host.library import as_network
+from ..imaging.color_text import parse_colors
 from .images import to_reference
 from .node import NetworkSocket, Node, number
 from .terms import ENERGIES, chained, energy_output, ignore_input, term_inputs, tower_input

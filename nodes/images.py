@@ -4,7 +4,8 @@ import math
 
 from torch import Tensor
 
-from ..energies.reference import Reference, stretch
+from ..imaging.reference import Reference
+from ..imaging.resample import stretch
 
 MOST_IMAGES = 64
 MOST_PIXELS = 2**28

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..energies.filters import blur
 from ..energies.term import Term
+from ..imaging.filters import blur
 from .levels import Step, per_row
 
 MOST_GAIN = 1.5

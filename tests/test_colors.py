@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from comfyui_figd.energies.colors import parse_colors
+from comfyui_figd.imaging.color_text import parse_colors
 
 
 def read(text):

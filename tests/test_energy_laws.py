@@ -8,16 +8,16 @@ import torch
 import kit
 from comfyui_figd.energies.dense import dense_map, face_map
 from comfyui_figd.energies.embedding import image_distance, text_distance
-from comfyui_figd.energies.faces import TEMPLATE
 from comfyui_figd.energies.identity import aligned_faces, identity
 from comfyui_figd.energies.objective import Objective
 from comfyui_figd.energies.palette import colors_of, palette
-from comfyui_figd.energies.reference import Reference
 from comfyui_figd.energies.restore import restore
 from comfyui_figd.energies.sketch import lines_of, sketch
 from comfyui_figd.energies.style import gram
 from comfyui_figd.energies.term import Canvas
 from comfyui_figd.energies.view import View
+from comfyui_figd.imaging.faces import TEMPLATE
+from comfyui_figd.imaging.reference import Reference
 from comfyui_figd.samplers.guide import Guide, Rule
 from comfyui_figd.samplers.levels import Estimate, Noise, Schedule
 from kit import CPU

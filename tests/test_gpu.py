@@ -10,9 +10,9 @@ import torch
 
 import kit
 from comfyui_figd.energies.objective import Objective
-from comfyui_figd.energies.tiles import tiled
 from comfyui_figd.energies.view import draw_jitter
 from comfyui_figd.host import decoders, kept, memory, probe
+from comfyui_figd.imaging.tiles import tiled
 from comfyui_figd.networks.files import read_weights
 from comfyui_figd.networks.tiny import TinyDecoder
 from comfyui_figd.nodes.terms import to_terms

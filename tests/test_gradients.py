@@ -6,10 +6,10 @@ import torch
 from comfy.taesd.taesd import TAESD
 
 import kit
-from comfyui_figd.energies.tiles import tiled
 from comfyui_figd.energies.view import draw_jitter, keeping_gradient_scale
 from comfyui_figd.host import decoders, gradients, memory
 from comfyui_figd.host.probe import BatchProbe, modules_of
+from comfyui_figd.imaging.tiles import tiled
 from comfyui_figd.nodes.terms import to_terms
 from comfyui_figd.samplers import published
 from tools import seeded

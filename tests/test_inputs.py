@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import kit
-from comfyui_figd.energies.reference import Reference, stretch
-from comfyui_figd.energies.resample import crop, resize, squares
+from comfyui_figd.imaging.reference import Reference
+from comfyui_figd.imaging.resample import crop, resize, squares, stretch
 from kit import energy_of, guided, palette, picture
 from tools import pictures
 from tools.inprocess import call

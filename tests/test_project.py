@@ -21,7 +21,7 @@ from tools import examples, manual
 from tools.layout import HOST, PUBLISHED, ROOT
 from tools.server import node, prepare, serving
 
-PURE = {"energies": set(), "networks": set(), "samplers": {"energies"}, "fusion": {"energies"}}
+PURE = {"imaging": set(), "networks": set(), "energies": {"imaging"}, "samplers": {"energies", "imaging"}, "fusion": {"imaging"}}
 MAY_IMPORT = PURE | {"host": set(PURE), "nodes": {"host", *PURE}}
 REQUIREMENTS = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if not line.startswith("#")]
 
@@ -46,7 +46,7 @@ def test_nothing_that_a_released_workflow_relies_on_has_changed():
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_imports_run_one_way(layer):
     of_the_host = {path.stem for path in HOST.iterdir()}
-    for file in (ROOT / layer).glob("*.py"):
+    for file in (ROOT / layer).rglob("*.py"):
         for statement in ast.walk(ast.parse(file.read_text("utf-8"))):
             if isinstance(statement, ast.ImportFrom) and statement.level:
                 assert statement.level == 1 or statement.module.split(".")[0] in MAY_IMPORT[layer], file
@@ -92,7 +92,7 @@ def test_installing_the_requirements_leaves_torch_numpy_and_pillow_alone():
 
 def test_importing_the_pack_imports_no_heavy_library():
     heavy = {"open_clip", "timm", "onnx", "onnx2torch", "kornia", "transformers", "huggingface_hub"}
-    for file in (file for layer in MAY_IMPORT for file in (ROOT / layer).glob("*.py")):
+    for file in (file for layer in MAY_IMPORT for file in (ROOT / layer).rglob("*.py")):
         at_top = [
             statement
             for statement in ast.parse(file.read_text("utf-8")).body

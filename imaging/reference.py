@@ -6,28 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .resample import Box, Size, scaled
-
-LUMA = (0.299, 0.587, 0.114)
-
-
-def luma(image: Tensor, out: Tensor | None = None) -> Tensor:
-    """(..., 3, H, W) to (..., 1, H, W)."""
-    red, green, blue = image.split(1, -3)
-    return torch.mul(red, LUMA[0], out=out).add_(green, alpha=LUMA[1]).add_(blue, alpha=LUMA[2])
-
-
-def stretch(image: Tensor, size: Size) -> Tensor:
-    """A resize for inputs of any size, with no gradient to carry."""
-    # torch's antialiased resize repeats the first row of a picture that is one pixel wide.
-    wide = image.cpu().expand(-1, -1, -1, max(2, image.shape[3]))
-    return F.interpolate(wide, size, mode="bilinear", antialias=True).to(image.device)
-
-
-def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
-    """The mean of each row of `values` under `weights`, which broadcast to it. Shape (B,)."""
-    weights = weights.expand_as(values)
-    return (values * weights).flatten(1).sum(1) / weights.flatten(1).sum(1).clamp(min=1e-8)
+from .resample import Box, Size, scaled, stretch
 
 
 class Reference(NamedTuple):

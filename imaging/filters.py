@@ -20,3 +20,9 @@ def slope_squared(image: Tensor) -> Tensor:
     down = torch.cat([image[:, :, 1:], image[:, :, -1:]], 2) - torch.cat([image[:, :, :1], image[:, :, :-1]], 2)
     across = torch.cat([image[..., 1:], image[..., -1:]], 3) - torch.cat([image[..., :1], image[..., :-1]], 3)
     return (down.square() + across.square()).mean(1, keepdim=True) / 4
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """The mean of each row of `values` under `weights`, which broadcast to it. Shape (B,)."""
+    weights = weights.expand_as(values)
+    return (values * weights).flatten(1).sum(1) / weights.flatten(1).sum(1).clamp(min=1e-8)

@@ -7,6 +7,7 @@ A box is (top, left, height, width) in pixels. Past the picture's edge, the edge
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 Box = tuple[float, float, float, float]
@@ -42,6 +43,13 @@ def resize(image: Tensor, size: Size) -> Tensor:
         return image
     zero = torch.zeros(1, device=image.device)
     return crop(image, torch.stack([zero, zero, zero + height, zero + width], 1), size)[:, 0]
+
+
+def stretch(image: Tensor, size: Size) -> Tensor:
+    """A resize for inputs of any size, with no gradient to carry."""
+    # torch's antialiased resize repeats the first row of a picture that is one pixel wide.
+    wide = image.cpu().expand(-1, -1, -1, max(2, image.shape[3]))
+    return F.interpolate(wide, size, mode="bilinear", antialias=True).to(image.device)
 
 
 def scaled(size: Size, pixels: float) -> Size:

@@ -1,12 +1,14 @@
 """Decoding in tiles, so that the backward pass holds one tile's activations at a time."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .objective import Decoder
+Decoder = Callable[[Tensor], Tensor]
+"""A latent (B, C, h, w) to its picture (B, 3, H, W) in about 0..1, differentiably."""
 
 HALO = 4  # latent cells of context on each side of a tile
 LEAST_SIDE = 4 * HALO

@@ -1,25 +1,18 @@
 """Finding a face and cutting it out, in tensors alone, so that no step waits for the GPU."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from .face_search import LEAST_SCORE, Detector, candidates, confirmed
 from .reference import Reference
 from .resample import Box, crop, tent
 
-LEAST_SCORE = 0.6
 LEAST_REFERENCE_SCORE = 0.8
 # Where identity networks expect the eyes, the nose and the mouth's corners, as (x, y) in a square of 112.
 TEMPLATE = ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041))
-
-
-class Detector(Protocol):
-    side: int
-
-    def __call__(self, image: Tensor) -> Tensor:
-        """Candidates (N, P, 15): a box's two corners and five landmarks, as (x, y) in 0..1, then a score."""
 
 
 class Face(NamedTuple):
@@ -59,6 +52,21 @@ def finder(detector: Detector, mask: Tensor, box: Box) -> Callable[[Tensor], Fac
             return Face(points[rows, best, :2], points[rows, best, 2:], scores[rows, best])
 
     return find
+
+
+@torch.no_grad()
+def face_mask(detector: Detector, image: Tensor) -> Tensor:
+    """A soft ellipse on every face in `image` (1, 3, H, W), as (1, 1, H, W): 1 over the features, 0 just outside the face."""
+    image = image.float()
+    found = torch.cat([candidates(detector, image, longest) for longest in (128, 384, 1024)])
+    rows, columns = (torch.arange(side, device=image.device) + 0.5 for side in image.shape[2:])
+    mask = torch.zeros_like(image[:, :1])
+    for face in confirmed(detector, Reference.whole(image), found, image.device):
+        left, top, right, bottom = face[:4].tolist()
+        # 1 on the ellipse that touches the face's box.
+        radius = torch.hypot((2 * rows[:, None] - top - bottom) / (bottom - top), (2 * columns - left - right) / (right - left))
+        mask = torch.maximum(mask, ((1.25 - radius) / 0.35).clamp(0, 1))
+    return mask * mask * (3 - 2 * mask)
 
 
 def faces_of(detector: Detector, reference: Reference, device: torch.device) -> list[tuple[Tensor, Face]]:

@@ -48,3 +48,12 @@ class Reference(NamedTuple):
         top, left = (size[0] - height) // 2, (size[1] - width) // 2
         margins = (left, size[1] - width - left, top, size[0] - height - top)
         return Reference(F.pad(image, margins, mode="replicate"), F.pad(keep, margins))
+
+    def square(self, top: int, left: int, side: int, pixels: int, device: torch.device) -> Tensor:
+        """A square cut from the full resolution, as (N, 3, pixels, pixels). Past the picture's edge it is grey."""
+        rows, columns = slice(max(top, 0), max(top + side, 0)), slice(max(left, 0), max(left + side, 0))
+        part = Reference(self.image[..., rows, columns], self.keep[..., rows, columns])
+        y, x, height, width = (round(length * pixels / side) for length in (max(-top, 0), max(-left, 0), *part.size))
+        if not height * width:
+            return torch.full((len(self.image), 3, pixels, pixels), 0.5, device=device)
+        return F.pad(part.at((height, width), device).image, (x, pixels - width - x, y, pixels - height - y), value=0.5)

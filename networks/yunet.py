@@ -10,27 +10,37 @@ ANCHORS = [[10, 16, 24], [32, 48], [64, 96], [128, 192, 256]]
 STRIDES = [8, 16, 32, 64]
 
 
+def _priors(height: int, width: int) -> Tensor:
+    """The anchor boxes (P, 4), as centre and size in 0..1. kornia's PriorBox loops over every cell, which is slow for a photo."""
+    levels = []
+    for sides, stride in zip(ANCHORS, STRIDES, strict=True):
+        rows, columns = ((torch.arange(length // stride) + 0.5) * stride for length in (height, width))
+        levels.append(torch.cartesian_prod(rows, columns, torch.tensor(sides).float())[:, [1, 0, 2, 2]])
+    return torch.cat(levels) / torch.tensor([width, height, width, height])
+
+
 class Detector(nn.Module):
-    """RGB squares (N, 3, SIDE, SIDE) to candidates (N, P, 15): two corners, five landmarks and a score."""
+    """RGB (N, 3, H, W), sides a multiple of 64, to candidates (N, P, 15): two corners, five landmarks and a score."""
 
     side = SIDE
     priors: Tensor
 
     def __init__(self, weights: dict[str, Tensor]) -> None:
         from kornia.models.yunet import YuNet
-        from kornia.models.yunet.processors import PriorBox
 
         super().__init__()
         self.model = YuNet("test", pretrained=False)
         self.model.load_state_dict(weights)
-        self.register_buffer("priors", PriorBox(ANCHORS, STRIDES, False, (SIDE, SIDE))())
+        self.register_buffer("priors", _priors(SIDE, SIDE))
         self.eval().requires_grad_(False)
 
     def forward(self, image: Tensor) -> Tensor:
         from kornia.models.yunet.processors import decode
 
         output = self.model(255 * image.flip(1))
-        points = decode(output["loc"].flatten(0, 1), self.priors.repeat(len(image), 1), [0.1, 0.2])
+        # Sampling only uses SIDE, whose priors are on the device already: a CUDA graph cannot hold a copy from the CPU.
+        priors = self.priors if image.shape[2:] == (SIDE, SIDE) else _priors(*image.shape[2:]).to(self.priors)
+        points = decode(output["loc"].flatten(0, 1), priors.repeat(len(image), 1), [0.1, 0.2])
         scores = (output["conf"][..., 1:] * output["iou"].clamp(0, 1)).sqrt()
         return torch.cat([points.unflatten(0, (len(image), -1)), scores], 2)
 

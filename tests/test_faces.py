@@ -6,7 +6,9 @@ import pytest
 import torch
 
 import kit
+from comfyui_figd.imaging.faces import face_mask
 from kit import energy_of, portrait
+from tools import pictures
 from tools.inprocess import call
 
 pytestmark = kit.needs_faces
@@ -64,3 +66,16 @@ def test_a_face_map_compares_faces_wherever_they_are():
     )
     assert shown.shape == (1, 256, 256, 3)
     assert energy_of(portrait("male_91").roll(90, 2), energy) < 0.7 * energy_of(portrait("female_90"), energy)
+
+
+def test_the_face_mask_covers_every_face_small_or_large_and_nothing_else():
+    detector = kit.network("yunet_final.pth").part("faces")
+    scene = pictures.as_tensor(pictures.sample("coffee"), 1024)
+    scene[:, :512, :512], scene[:, 600:696, 800:896] = portrait("male_91"), portrait("male_91", 96)
+    mask = face_mask(detector, scene.movedim(-1, 1))[0, 0]
+    assert mask[180:290, 185:280].min() == 1 and mask[634:654, 835:852].min() == 1
+    mask[75:380, 120:350] = mask[610:675, 820:868] = 0
+    assert not mask.any()
+    filling = portrait("male_91", 1024)[:, 280:640, 300:630]
+    assert face_mask(detector, filling.movedim(-1, 1))[0, 0, 80:300, 70:260].min() == 1
+    assert not face_mask(detector, kit.picture(size=(300, 200)).movedim(-1, 1)).any()

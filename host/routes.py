@@ -3,6 +3,7 @@
 from aiohttp import web
 from server import PromptServer
 
+from ..imaging.color_codes import to_hex
 from ..imaging.color_text import shares_of, typed_colors
 
 
@@ -12,7 +13,7 @@ async def _read_palette(request: web.Request) -> web.Response:
         entries = typed_colors(text)
     except ValueError as error:
         return web.json_response({"colors": [], "error": str(error)})
-    colors = [{"hex": "#" + "".join(f"{round(255 * value):02x}" for value in color), "share": share} for color, share in entries]
+    colors = [{"hex": to_hex(color), "share": share} for color, share in entries]
     try:
         return web.json_response({"colors": colors, "parts": shares_of(entries).tolist()})
     except ValueError as error:

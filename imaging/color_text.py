@@ -1,66 +1,59 @@
-"""Colours as people type them."""
+"""Palettes as people type or paste them."""
 
 import re
-import unicodedata
+from itertools import groupby, pairwise
 
 import torch
-from PIL import ImageColor
 from torch import Tensor
+
+from .color_codes import EXAMPLE, NUMBER, Color, from_function, from_hex, from_names, not_a_color, spellings, to_hex
+from .color_labels import share_or_label, without_labels
+from .color_tokens import Token, tokens_of
 
 MOST_COLORS = 64
 MOST_CHARACTERS = 8192
-EXAMPLE = "Write colours like '#1A2B3C 60%, tomato, rgb(240, 230, 200)'."
-
-Color = tuple[float, float, float]
-
-_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
-_TOKEN = re.compile(
-    rf"(?P<call>(?:rgb|hsl)a?\s*\([^()]*\))|(?P<share>(?:\d{{1,2}},\d{{1,2}}|{_NUMBER})[ \t]*%)"
-    r"|(?P<gap>[,;|\n])|(?P<word>#?[^\s,;|:=()\[\]{}\"'“”‘’`#]+|#)"
-)
+OTHER_SPACES = re.compile(r"\b(?:h ?s ?[lvb]|l ?a ?b|c ?m ?y ?k|b ?g ?r|hue saturation)\b")
 
 
-def _from_call(text: str) -> Color:
-    kind, _, inside = text[:-1].partition("(")
-    parts = re.split(r"[\s,;/]+", inside.replace("deg", "").replace("°", "").strip())
-    if len(parts) not in (3, 4) or not all(re.fullmatch(_NUMBER + "%?", part) for part in parts):
-        raise ValueError(f"'{text}' needs three numbers. {EXAMPLE}")
-    values = [float(part.rstrip("%")) for part in parts[:3]]
-    if kind.startswith("hsl"):
-        if max(values[1:]) > 100:
-            raise ValueError(f"'{text}' is out of range: saturation and lightness run from 0 to 100%.")
-        return _from_css(f"hsl({values[0] % 360:f},{values[1]:f}%,{values[2]:f}%)")
-    if "%" not in inside and max(values) <= 1 and any("." in part for part in parts[:3]):
-        raise ValueError(f"'{text}' could be on a scale of 1 or of 255. Use whole numbers from 0 to 255, or percentages.")
-    red, green, blue = (value / (100 if part.endswith("%") else 255) for value, part in zip(values, parts, strict=False))
-    if max(red, green, blue) > 1:
-        raise ValueError(f"'{text}' is out of range: each number runs from 0 to 255.")
-    return red, green, blue
+def _color_of(code: Token) -> Color:
+    if code.kind == "hex":
+        return from_hex(code.text)
+    return from_function(code.text if code.kind == "function" else f"rgb({', '.join(re.findall(NUMBER, code.text))})")
 
 
-def _from_css(text: str) -> Color:
-    red, green, blue = ImageColor.getrgb(text)[:3]
-    return red / 255, green / 255, blue / 255
+def _each_color_once(tokens: list[Token]) -> list[Token]:
+    """Exports give a colour in several notations, such as '38 70 83 264653'. The hex code is the one that counts."""
+    codes = [token for token in tokens if token.is_code]
+    written = [code for code in codes if code.kind != "triple"]
+    other_space = OTHER_SPACES.search(" ".join(token.text for token in tokens if token.kind == "phrase"))
+    repeats = set()
+    for triple in (code for code in codes if code.kind == "triple"):
+        if written and (other_space or any(code.line == triple.line for code in written)):
+            repeats.add(triple)
+        elif other_space:
+            raise ValueError(f"'{triple.text}' could be RGB or {other_space[0].upper()}. Write 'rgb(r, g, b)' or a hex code.")
+    for first, second in pairwise(code for code in codes if code not in repeats):
+        if first.kind != second.kind and to_hex(_color_of(first)) == to_hex(_color_of(second)):
+            repeats.add(second if first.kind == "hex" or second.kind == "triple" else first)
+    for triple in (code for code in codes if code.kind == "triple" and written and code not in repeats):
+        raise ValueError(f"'{triple.text}' could be a colour or three shares. Write 'rgb(r, g, b)', or add '%' to each.")
+    # A repeat takes the name of its notation along: 'RGB 38 70 83'.
+    repeats |= {a for a, b in pairwise(tokens) if b in repeats and a.kind == "phrase" and a.field == b.field}
+    return [token for token in tokens if token not in repeats]
 
 
-def _from_word(word: str) -> Color:
-    if re.fullmatch(r"\d{1,4}(\.\d+)?", word):
-        raise ValueError(f"'{word}' could be a share, a hex code or part of rgb(). Write '{word}%', '#{word}' or 'rgb(r, g, b)'.")
-    if code := re.fullmatch(r"(?:#|0x)?([0-9a-f]{3}|[0-9a-f]{6}|[0-9a-f]{8})\.?|#([0-9a-f]{4})", word):
-        return _from_css(f"#{code[1] or code[2]}")
-    name = re.sub(r"[-_]|\.$", "", word)
-    if name in ImageColor.colormap:
-        return _from_css(name)
-    raise ValueError(f"'{word[:40]}' is not a colour. {EXAMPLE}")
-
-
-def _join_names(text: str) -> str:
-    """'light sky blue' is one CSS colour, not three."""
-    for words in (4, 3, 2):
-        for match in re.finditer(rf"\b(?=([a-z]+(?:[ \t]+[a-z]+){{{words - 1}}})\b)", text):
-            if (name := "".join(match[1].split())) in ImageColor.colormap:
-                text = text.replace(match[1], name)
-    return text
+def _values(token: Token, in_list: bool) -> list[Color] | list[float]:
+    """What a token that is no code and no label stands for: a share, or the colours that it names."""
+    if token.kind == "share":
+        if token.text.startswith("-"):
+            raise not_a_color(token.text)
+        return [float(token.text.rstrip("% \t").replace(",", "."))]
+    words = token.text.split()
+    if re.fullmatch(NUMBER, words[-1]) and spellings(words[:-1]):
+        raise share_or_label(words[-1])
+    if all(re.fullmatch("[0-9a-f]{3}|[0-9a-f]{6}", word) for word in words):
+        return [from_hex(word) for word in words]
+    return from_names(words, in_list)
 
 
 def _pair(tokens: list[Color | float]) -> list[tuple[Color, float | None]]:
@@ -78,20 +71,28 @@ def _pair(tokens: list[Color | float]) -> list[tuple[Color, float | None]]:
 
 
 def _entries(text: str) -> list[tuple[Color, float | None]]:
-    text = "".join(c for c in unicodedata.normalize("NFKC", text).lower() if unicodedata.category(c) != "Cf")
-    groups: list[list[Color | float]] = [[]]
-    for match in _TOKEN.finditer(_join_names(text.replace("\r", "\n").replace("、", ","))):
-        if match["gap"]:
-            groups.append([])
-        elif match["share"]:
-            groups[-1].append(float(match[0].rstrip("% \t").replace(",", ".")))
-        elif match[0] not in ("and", "&", "-", "–", "—", "*", "•", "+", "/"):
-            groups[-1].append(_from_call(match[0]) if match["call"] else _from_word(match[0]))
-    tokens = [token for group in groups for token in group]
-    # A share in a cell of its own, as a spreadsheet pastes it, belongs to its neighbour.
-    if any(len(group) == 1 and isinstance(group[0], float) for group in groups):
-        groups = [tokens]
-    return [pair for group in groups if group for pair in _pair(group)]
+    pasted = tokens_of(text)
+    tokens = _each_color_once(pasted)
+    colors = {token: _color_of(token) for token in tokens if token.is_code}
+    if len(colors) == 1 and re.fullmatch(r"\s*https?://\S+/\d+/?\s*", text):
+        raise ValueError("The number in this address could be a hex code or a page's number. Paste the page's colours instead.")
+    tokens = without_labels(tokens, colors)
+    if pasted and not any(token.is_code or token.kind == "phrase" for token in tokens):
+        raise not_a_color(pasted[0].text.split()[0])
+    in_list = any(a.line == b.line and a.field != b.field for a, b in pairwise(tokens))
+    groups: list[list[Color | float]] = [
+        [value for token in field for value in ([colors[token]] if token.is_code else _values(token, in_list))]
+        for _, field in groupby(tokens, lambda token: token.field)
+    ]
+    values = [value for group in groups for value in group]
+    runs = [list(run) for _, run in groupby(values, type)]
+    if len(runs) == 2 and len(runs[0]) == len(runs[1]):
+        # A row of colours and a row of shares.
+        groups = [list(pair) for pair in zip(*runs, strict=True)]
+    elif any(len(group) == 1 and isinstance(group[0], float) for group in groups):
+        # A share in a cell of its own belongs to its neighbour.
+        groups = [values]
+    return [pair for group in groups for pair in _pair(group)]
 
 
 def typed_colors(text: str) -> list[tuple[Color, float | None]]:

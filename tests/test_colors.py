@@ -32,10 +32,77 @@ def read(text):
         "#87cefa,60%\n#ff0000,40%",
         "- 0x87CEFA\u00a060％\n- ＃ff0000ff",
         "#87cefa 6% #ff0000 4%",
+        "#87cefa\t#ff0000\n60%\t40%",
+        "Hex,#87cefa,#ff0000\nShare,60%,40%",
+        "Colour,Share\nlightskyblue,60%\nred,40%",
+        "Sky 60% #87cefa\nRed 40% #ff0000",
+        "135,206,250,60%\n255,0,0,40%",
     ],
 )
 def test_every_way_of_typing_one_palette_reads_the_same(text):
     assert read(text) == [("87cefa", 60), ("ff0000", 40)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Navy #0A1F44\nCoral #FF6B57",
+        "Navy Blue #0A1F44 Coral Red #FF6B57",
+        "--navy: #0a1f44;\n--coral: #ff6b57;",
+        ":root {\n  /* brand */\n  --blue-900: #0a1f44;\n  --red-400: rgb(255 107 87);\n}",
+        '{"navy": "#0a1f44", "coral": "#ff6b57"}',
+        '{"blue": {"50": "#0a1f44", "100": "#ff6b57"}}',
+        '[{"name": "Navy", "hex": "0a1f44", "rgb": [10, 31, 68]}, {"name": "Coral", "hex": "ff6b57", "rgb": [255, 107, 87]}]',
+        '<color name="navy">#0A1F44</color>\n<color name="coral">#FF6B57</color>',
+        "#0A1F44 (Navy), #FF6B57 (Coral)",
+        "1. Navy – #0A1F44\n2. Coral – #FF6B57",
+        "0xFF0A1F44, 0xffff6b57",
+        "const navy = Color(0xFF0A1F44);\nconst coral = Color(0xFFFF6B57);",
+        "https://example.com/palette/0a1f44-ff6b57",
+        "https://example.com/?colors=%230a1f44-%23ff6b57&fonts=Inter",
+        "Name\tHex\nNavy\t#0A1F44\nCoral\t#FF6B57",
+        "Name,Hex,Use\nNavy,#0A1F44,headings\nCoral,#FF6B57,buttons and links",
+        "Hex;Name\n0A1F44;Deep sea\nFF6B57;Coral",
+        "| Name | Hex |\n|---|---|\n| Navy | `#0A1F44` |\n| Coral | `#FF6B57` |",
+        "Navy\tCoral\n#0A1F44\t#FF6B57",
+        "10,31,68\n255,107,87",
+        '"10","31","68"\n"255","107","87"',
+        "R10 G31 B68\nR: 255, G: 107, B: 87",
+        "Navy,dark,#0A1F44\nCoral,warm,#FF6B57",
+        "(10, 31, 68), (255, 107, 87)",
+        "Name,Red,Green,Blue\nNavy,10,31,68\nCoral,255,107,87",
+        "GIMP Palette\nName: Gold\nColumns: 2\n#\n 10  31  68\tNavy\n255 107  87\tUntitled",
+        "GIMP Palette\n#Palette Name: dusk\n#Description: blue, and red\n#Colors: 2\n10\t31\t68\t0a1f44\n255\t107\t87\tff6b57\n",
+        "Deep sea\nHEX #0A1F44\nRGB 10 31 68\nC85 M54 Y0 K73\n\nCoral\nHEX #FF6B57\nRGB 255 107 87\nC0 M58 Y66 K0",
+        "Pantone 282 C #0A1F44 rgb(10, 31, 68)\nPantone 170 C #FF6B57 rgb(255, 107, 87)",
+    ],
+)
+def test_labels_headings_and_markup_are_not_colours(text):
+    assert read(text) == [("0a1f44", 50), ("ff6b57", 50)]
+
+
+@pytest.mark.parametrize(
+    ("text", "codes"),
+    [
+        ("hsl(197, 0.37, 0.24)", "274754"),
+        ("oklch(62.8% 0.2577 29.23), lab(100 0 0), hwb(240 0% 0%), color(display-p3 0 0 0)", "ff0000 ffffff 0000ff 000000"),
+        ("https://example.com/palette/222831393e4600adb5eeeeee", "222831 393e46 00adb5 eeeeee"),
+        ("20283c-7a4a5e-ffffff", "20283c 7a4a5e ffffff"),
+        ("black, #333, white", "000000 333333 ffffff"),
+        ("navy, #ff0000, white, #008000", "000080 ff0000 ffffff 008000"),
+        ("--text: white; --ground: #264653", "ffffff 264653"),
+        ("red 50% #00ff00 50%", "ff0000 00ff00"),
+        ("red white blue", "ff0000 ffffff 0000ff"),
+        ("yellow green, white", "9acd32 ffffff"),
+        ("#264653, f00, abc", "264653 ff0000 aabbcc"),
+    ],
+)
+def test_names_and_every_notation_count_where_they_stand_alone(text, codes):
+    assert [code for code, _ in read(text)] == codes.split()
+
+
+def test_a_share_with_a_decimal_comma_may_have_any_number_of_digits():
+    assert read("red 33,333%; blue 66,667%") == [("ff0000", 33), ("0000ff", 67)]
 
 
 def test_a_share_after_a_numeric_hex_code_is_not_a_decimal():
@@ -50,7 +117,29 @@ def test_a_share_after_a_numeric_hex_code_is_not_a_decimal():
         ("red, blurple", "'blurple' is not a colour"),
         ("#12345", "'#12345' is not a colour"),
         ("red 60, blue 40", "'60' could be a share"),
-        ("255, 128, 100", "'255' could be a share, a hex code or part of rgb"),
+        ("#264653 60, #2a9d8f 30", "'60' could be a share"),
+        ("hex,share\n#264653,3\n#2a9d8f,1", "'3' could be a share"),
+        ("60 #264653\n40 #2a9d8f", "'60' could be a share"),
+        ("#111, #222, #333\n60, 30, 10", "could be a colour or three shares"),
+        ("H,S,L\n197,37,24", "could be RGB or H S L"),
+        ("navy blue 60%, white", "'navy blue' could be one colour or two"),
+        ("olive green white", "'olive green' could be one colour or two"),
+        ("red orange yellow green blue violet", "'red, orange, yellow, green, blue, violet' or '.*yellowgreen, blueviolet'"),
+        ("Navy\n#0A1F44\nCoral\n#FF6B57", "'navy' could be a colour of its own, or the label of #0a1f44"),
+        ("#264653 #2a9d8f tomato", "'tomato' could be a colour of its own"),
+        ("#FF264653", "could be #264653 with its opacity first, or #ff2646 with it last"),
+        ("0x80264653", "opacity first"),
+        ("hsl(0.55, 0.37, 0.24)", "scale of 1 or of 360"),
+        ("https://example.com/color-palette/103245", "a hex code or a page's number"),
+        ("#264653, blurple", "'blurple' is not a colour"),
+        ("#264653\ntomatoe\n#2a9d8f", "'tomatoe' is not a colour"),
+        ("#264653, sand, #2a9d8f", "'sand' is not a colour"),
+        ("#264653 60%\nsand 40%", "'sand' is not a colour"),
+        ("Navy #0A1F4\nCoral #FF6B57", "'#0a1f4' is not a colour"),
+        ("#264653\n#2a9d8f\ncream", "'cream' is not a colour"),
+        ("sand\nred\nblue", "'sand' is not a colour"),
+        ("lab(0 1e300 0)", "is not a colour"),
+        ("264653 2a9d8", "'2a9d8' is not a colour"),
         ("rgb(0.5, 0.2, 1)", "scale of 1 or of 255"),
         ("rgb(300, 0, 0)", "out of range"),
         ("rgb(1, 2)", "three numbers"),

@@ -8,8 +8,8 @@ from ..imaging.faces import Detector, faces_of, finder
 from ..imaging.filters import weighted_mean
 from ..imaging.reference import Reference
 from ..imaging.resample import crop, shake, squares
-from .term import Canvas, Loss, Term, Window
-from .view import ImageNetwork, View
+from .energy import Canvas, Energy, ImageNetwork, Loss, View
+from .term import Term, Tuning, Window
 
 SHIFT = 0.03
 MAP_WINDOW = Window(start=0.1, end=0.8)
@@ -38,10 +38,10 @@ def dense_map(network: ImageNetwork, reference: Reference) -> Term:
     def bind(canvas: Canvas) -> Loss:
         layout = squares(canvas.whole)
         boxes = canvas.boxes(layout)
-        fitted = reference.fit(canvas.size, canvas.device)
-        target = _pooled(network, [(image, boxes) for image, _ in fitted.each()])[0]
+        fitted = Reference(*map(canvas.own, reference)).fit(canvas.size, canvas.device)
+        target = _read(network, View(fitted.image), None, boxes)[0]
         grid = target.shape[2], target.shape[3]
-        counted = canvas.mask * fitted.keep.amax(0, keepdim=True)
+        counted = canvas.mask * fitted.keep
         cells = canvas.boxes(((0, 0, *grid),) * len(layout))
 
         def loss(view: View) -> Tensor:
@@ -53,7 +53,8 @@ def dense_map(network: ImageNetwork, reference: Reference) -> Term:
 
         return loss
 
-    return Term("map", bind, **MAP_WINDOW, models=(network,), step=0.4, reach=10, detail=0.3, static=True, memory=2**28)
+    energy = Energy("map", bind, models=(network,), memory=2**28, layouts=len(reference.image))
+    return Term(energy, MAP_WINDOW, Tuning(step=0.4, reach=10, detail=0.3))
 
 
 def face_map(network: ImageNetwork, detector: Detector, reference: Reference) -> Term:
@@ -70,16 +71,8 @@ def face_map(network: ImageNetwork, detector: Detector, reference: Reference) ->
 
         return loss
 
-    return Term(
-        "face map",
-        bind,
-        **MAP_WINDOW,
-        models=(network, detector),
-        reach=10,
-        static=True,
-        memory=2**28,
-        absent="no face found",
-    )
+    energy = Energy("face map", bind, models=(network, detector), memory=2**28, absent="no face found")
+    return Term(energy, MAP_WINDOW, Tuning(reach=10))
 
 
 def map_picture(network: ImageNetwork, detector: Detector | None, reference: Reference, device: torch.device) -> Tensor:

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from ..imaging.reference import Reference
 from ..imaging.resample import crop, shake, squares
-from .palette import colors_of, palette
-from .term import Canvas, Loss, Term, Window
-from .view import ImageNetwork, View
+from ..imaging.transport import sample_colors
+from .colors import color_helper
+from .energy import Canvas, Energy, ImageNetwork, Loss, View
+from .term import Term, Tuning, Window
 
 VIEWS = 2
 SHIFT, ZOOM = 0.01, 0.3
@@ -18,7 +19,9 @@ TEXT_WINDOW = Window(start=0.15, end=1.0)
 IMAGE_WINDOW = Window(start=0.0, end=1.0)
 
 
-def _toward(name: str, network: ImageNetwork, encode_target: Callable[[torch.device], Tensor], window: Window) -> Term:
+def _toward(
+    name: str, network: ImageNetwork, encode_target: Callable[[torch.device], Tensor], window: Window, tuning: Tuning
+) -> Term:
     """One minus the cosine to a target, over crops that change with every step, so that no fixed pattern can fool it."""
 
     def bind(canvas: Canvas) -> Loss:
@@ -38,13 +41,13 @@ def _toward(name: str, network: ImageNetwork, encode_target: Callable[[torch.dev
 
         return loss
 
-    return Term(name, bind, **window, models=(network,), step=0.36, reach=30, static=True, memory=2**28)
+    return Term(Energy(name, bind, models=(network,), memory=2**28), window, tuning)
 
 
 def text_distance(network: ImageNetwork, embedding: Tensor) -> Term:
     """`embedding` (D,) is the text's, from the tower that was trained with `network`."""
     # With no colour term beside it, the broad part of the gradient would burn the colours.
-    return _toward("text", network, embedding.to, TEXT_WINDOW)._replace(step=0.5, detail=0.6)
+    return _toward("text", network, lambda device: embedding.to(device), TEXT_WINDOW, Tuning(step=0.5, reach=30, detail=0.6))
 
 
 def image_distance(network: ImageNetwork, reference: Reference) -> Term:
@@ -57,11 +60,10 @@ def image_distance(network: ImageNetwork, reference: Reference) -> Term:
             pooled.append(F.normalize(crop(keep, boxes, (8, 8))[0].mean((1, 2, 3)) @ embeddings, dim=-1))
         return torch.stack(pooled).mean(0)
 
-    return _toward("image", network, encode, IMAGE_WINDOW)
+    return _toward("image", network, encode, IMAGE_WINDOW, Tuning(step=0.36, reach=30))
 
 
 def image_similarity(network: ImageNetwork, reference: Reference) -> tuple[Term, ...]:
     """Embeddings hardly see colour, and alone they drive it wild. So a colour term steadies the first part of the run."""
-    return image_distance(network, reference), palette(*colors_of(reference), "image colour")._replace(
-        start=0.0, end=0.6, step=0.2
-    )
+    colors = color_helper("image colour", sample_colors(reference), Window(0.0, 0.6), portions=(1, 1, 1))
+    return image_distance(network, reference), colors

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from ..imaging.faces import Detector, aligner, faces_of, finder
 from ..imaging.reference import Reference
-from .term import Canvas, Loss, Term, Window
-from .view import ImageNetwork, View
+from .energy import Canvas, Energy, ImageNetwork, Loss, View
+from .term import Term, Tuning, Window
 
 WOBBLE = 0.03
 FACE_WINDOW = Window(start=0.35, end=1.0)
@@ -41,15 +41,6 @@ def identity(network: ImageNetwork, detector: Detector, faces: Tensor) -> Term:
 
         return loss
 
-    return Term(
-        "face (1 - similarity)",
-        bind,
-        **FACE_WINDOW,
-        models=(network, detector),
-        reach=8,
-        detail=0.4,
-        static=True,
-        memory=2**28,
-        baseline_scale=0.4,
-        absent="no face found",
-    )
+    energy = Energy("face (1 - similarity)", bind, models=(network, detector), memory=2**28, absent="no face found")
+    # FreeDoM's code takes 0.4 of its style step for faces.
+    return Term(energy, FACE_WINDOW, Tuning(reach=8, detail=0.4), baseline_scale=0.4)

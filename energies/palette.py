@@ -1,62 +1,84 @@
-"""The distance between two distributions of colour: squared sliced Wasserstein, in RGB."""
+"""Palette: each pixel goes to one of a few colours, by soft optimal transport, so that the colours get their shares."""
 
-import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ..imaging.reference import Reference
-from ..imaging.resample import resize, scaled
-from .term import Canvas, Loss, Term, Window
-from .view import View
+from ..imaging.color import colors_to_lab, from_lab, to_lab
+from ..imaging.filters import soften
+from ..imaging.palettes import squared_distances
+from ..imaging.transport import COLOR_SAMPLES, pixels_at, sample_places
+from .colors import COLOR_TUNING, color_distance
+from .energy import Canvas, Corrector, Dose, Energy, Wanted
+from .term import Term, Window
 
-SAMPLES = 64 * 64
-QUANTILES = 1024
-DIRECTIONS = 24
 PALETTE_WINDOW = Window(start=0.25, end=1.0)
+# For each look, how much of its light and dark a colour keeps at weight 1.
+SHADING = {"natural": 0.8, "flat": 0.1, "hues only": 1.0, "lightness only": 0.8}
+LOOKS = tuple(SHADING)
+# In squared CIELAB distance. Warmer blends colours into hues that the palette lacks; colder turns gradients into bands.
+TEMPERATURE = 150.0
+SINKHORN_ITERATIONS = 60
+# Pixels are assigned by a picture that is blurred by this share of its side, or its grain would become speckle.
+CALM = 1 / 300
 
 
-def _directions() -> Tensor:
-    """Unit vectors spread evenly over a hemisphere, (DIRECTIONS, 3)."""
-    index = torch.arange(DIRECTIONS) + 0.5
-    height, turn = index / DIRECTIONS, index * math.pi * (3 - math.sqrt(5))
-    radius = (1 - height**2).sqrt()
-    return torch.stack([radius * turn.cos(), radius * turn.sin(), height], 1)
+def _prices(scores: Tensor, shares: Tensor) -> Tensor:
+    """Sinkhorn's potentials p (K,), with which softmax(scores + p) gives each colour its share of the N rows of `scores`."""
+    prices = torch.zeros_like(shares)
+    for _ in range(SINKHORN_ITERATIONS):
+        prices += (shares / (scores + prices).softmax(1).mean(0).clamp(min=1e-9)).log().clamp(-4, 4)
+    return prices
 
 
-def _quantiles(colors: Tensor, shares: Tensor) -> Tensor:
-    values, order = (_directions() @ colors.T).sort(1)
-    levels = ((torch.arange(QUANTILES) + 0.5) / QUANTILES).repeat(DIRECTIONS, 1)
-    index = torch.searchsorted((shares.double() / shares.sum())[order].cumsum(1).float(), levels)
-    return values.gather(1, index.clamp(max=len(colors) - 1))
+@dataclass(frozen=True, eq=False)
+class Palette:
+    """Called with a canvas, it gives the correction toward these colours."""
+
+    colors: Tensor  # (K, 3)
+    shares: Tensor  # (K,); they sum to 1
+    look: str
+
+    def __call__(self, canvas: Canvas) -> Corrector:
+        places = sample_places(canvas.mask, COLOR_SAMPLES)
+        colors, shares = colors_to_lab(self.colors.to(canvas.device)), self.shares.to(canvas.device)
+        mean = shares @ colors
+        contrast = (shares @ (colors[:, 0] - mean[0]).square()).sqrt()
+
+        def assign(lab: Tensor, temperature: float, insistence: float) -> Tensor:
+            """How much of each colour each pixel gets, (1, K, H, W). At `insistence` 0 it goes to the nearest, whatever the shares."""
+            calm = soften(lab, max(0.5, CALM * lab[0, 0].numel() ** 0.5))
+            sample = pixels_at(calm, places)
+            # The picture is first brought to the palette's mean and contrast, so that its darks go to the dark colours.
+            gain = torch.ones_like(mean)
+            gain[0] = (contrast / sample[:, 0].std().clamp(min=1)).clamp(0.5, 3)
+            fitted = (calm - sample.mean(0).view(3, 1, 1)) * gain.view(3, 1, 1) + mean.view(3, 1, 1)
+            scores = -squared_distances(calm.lerp(fitted, insistence), colors) / temperature
+            return (scores + insistence * _prices(pixels_at(scores, places), shares).view(-1, 1, 1)).softmax(1)
+
+        def corrector(image: Tensor, dose: Dose) -> Wanted:
+            # Up to weight 1 the picture goes part of the way. Beyond it, colours lose their shading and meet more sharply.
+            force = canvas.force(dose.weight)
+            way, excess = min(force, 1.0), max(force, 1.0)
+            lab = to_lab(image)
+            weights = assign(lab, TEMPERATURE / excess**0.5, min(1.0, canvas.force(1.0)))
+            sampled = pixels_at(weights, places)
+            own_lightness = sampled.T @ pixels_at(lab, places)[:, :1] / sampled.sum(0)[:, None].clamp(min=1e-6)
+            wanted, usual = torch.einsum("bkhw,kc->bchw", weights, torch.cat([colors, own_lightness], 1)).split([3, 1], 1)
+            lightness = wanted[:, :1] + SHADING[self.look] / excess**0.5 * (lab[:, :1] - usual)
+            lightness, chroma = (
+                lab[:, :1] if self.look == "hues only" else lightness,
+                (lab if self.look == "lightness only" else wanted)[:, 1:],
+            )
+            return Wanted(image.lerp(from_lab(torch.cat([lightness, chroma], 1)), way))
+
+        return corrector
 
 
-def colors_of(reference: Reference) -> tuple[Tensor, Tensor]:
-    """The reference's colours (N, 3) and their shares (N,). Each picture of a batch counts equally."""
-    image, keep = reference.within(SAMPLES, torch.device("cpu"))
-    shares = keep / keep.sum((2, 3), keepdim=True).clamp(min=1e-8)
-    return image.movedim(1, -1).reshape(-1, 3), shares.flatten()
-
-
-def palette(colors: Tensor, shares: Tensor, name: str = "palette") -> Term:
-    """Along each direction, a pixel is compared with the palette colour of the same rank."""
-    table = _quantiles(colors, shares)
-
-    def bind(canvas: Canvas) -> Loss:
-        size = scaled(canvas.size, SAMPLES / max(float(canvas.mask.mean()), 1 / 16))
-        weights = resize(canvas.mask, size).flatten()
-        inside = weights.nonzero()[:, 0]
-        weights = weights[inside] / weights.sum()
-        directions, targets = _directions().to(canvas.device), table.to(canvas.device)
-
-        def loss(view: View) -> Tensor:
-            along = directions.to(view.image.dtype) @ resize(view.image, size).flatten(2).index_select(2, inside)
-            order = along.detach().argsort(2)
-            ranked = weights[order]
-            level = ((ranked.cumsum(2) - ranked / 2) * QUANTILES).long().clamp(0, QUANTILES - 1)
-            wanted = targets.expand(len(along), -1, -1).gather(2, torch.empty_like(level).scatter_(2, order, level))
-            return ((along - wanted).square() * weights).sum(2).mean(1)
-
-        return loss
-
-    return Term(name, bind, **PALETTE_WINDOW, step=0.4, reach=1.6, lands=True, tint=True, static=True)
+def palette(colors: Tensor, shares: Tensor, look: str = LOOKS[0], name: str = "palette") -> Term:
+    """`colors` (K, 3) in `shares` (K,)."""
+    used = shares > 0
+    energy = Energy(name, color_distance(colors, shares), Palette(colors[used], shares[used], look))
+    # The early corrections let the model draw with these colours. The last makes them exact.
+    return Term(energy, PALETTE_WINDOW, COLOR_TUNING._replace(portions=(1, 1, 1), rank=2))

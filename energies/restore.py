@@ -1,19 +1,24 @@
-"""Inverse problems: the squared error between a degraded estimate and what was observed."""
+"""Inverse problems: the picture x must agree with an observation y = A(x)."""
 
 from collections.abc import Callable
 from functools import partial
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..imaging.color import luma
 from ..imaging.filters import blur, weighted_mean
 from ..imaging.reference import Reference
 from ..imaging.resample import resize
-from .term import Canvas, Loss, Term, Window
-from .view import View
+from .energy import Canvas, Corrector, Dose, Energy, Loss, Wanted
+from .term import Term, Tuning, Window
 
 DEGRADATIONS = ("none", "downscale", "blur", "grayscale")
 RESTORE_WINDOW = Window(start=0.05, end=1.0)
+# The model must be reminded often, to draw a picture that fits the observation.
+CORRECTIONS = 6
+# One round is exact for 'none' and 'grayscale'. More than these would sharpen the observation's noise.
+ROUNDS = {"downscale": 4, "blur": 4}
 
 
 def restore(reference: Reference, degradation: str, amount: float) -> Term:
@@ -21,33 +26,37 @@ def restore(reference: Reference, degradation: str, amount: float) -> Term:
     if degradation not in DEGRADATIONS:
         raise ValueError(f"'degradation' must be one of {', '.join(DEGRADATIONS)}.")
 
-    def bind(canvas: Canvas) -> Loss:
+    def problem(canvas: Canvas) -> tuple[Callable[[Tensor], Tensor], Tensor, Tensor]:
+        """A, y, and where y is known."""
         size = canvas.size
         if degradation == "downscale":
             size = max(1, round(size[0] / amount)), max(1, round(size[1] / amount))
         operators: dict[str, Callable[[Tensor], Tensor]] = {"blur": partial(blur, sigma=amount / 2), "grayscale": luma}
-        degrade = operators.get(degradation, partial(resize, size=size))
-        images, keeps = reference.fit(size, canvas.device)
-        observed = (images * keeps).sum(0, keepdim=True) / keeps.sum(0, keepdim=True).clamp(min=1e-8)
-        observed = luma(observed) if degradation == "grayscale" else observed
-        weights = keeps.amax(0, keepdim=True) * resize(canvas.mask, size)
+        observed, known = Reference(*map(canvas.own, reference)).fit(size, canvas.device)
+        return (
+            operators.get(degradation, partial(resize, size=size)),
+            luma(observed) if degradation == "grayscale" else observed,
+            known,
+        )
 
-        def loss(view: View) -> Tensor:
-            return weighted_mean((degrade(view.image) - observed).square(), weights)
+    def bind(canvas: Canvas) -> Loss:
+        degrade, observed, known = problem(canvas)
+        weights = known * resize(canvas.mask, (known.shape[2], known.shape[3]))
+        return lambda view: weighted_mean((degrade(view.image) - observed).square(), weights)
 
-        return loss
+    def correct(canvas: Canvas) -> Corrector:
+        degrade, observed, known = problem(canvas)
 
-    # Matching every pixel takes more inner steps than matching a coarse picture.
-    repeats = 3 if degradation in ("downscale", "blur") else 5
-    return Term(
-        "restoration",
-        bind,
-        **RESTORE_WINDOW,
-        step=0.45,
-        reach=1.1,
-        detail=0.8,
-        momentum=0.6,
-        repeats=repeats,
-        lands=True,
-        static=True,
-    )
+        def corrector(image: Tensor, dose: Dose) -> Wanted:
+            """Iterated back-projection: x += upsample(y - A(x)). What A cannot see stays the model's."""
+            wanted = image
+            for _ in range(ROUNDS.get(degradation, 1)):
+                wanted = (wanted + F.interpolate(known * (observed - degrade(wanted)), canvas.size, mode="bicubic")).clamp(0, 1)
+            # Beyond weight 1 a correction overshoots, by less than double, where the model will undo part of it.
+            force = canvas.force(dose.weight)
+            return Wanted(image.lerp(wanted, min(force, 1.0) if dose.lands or force < 1 else 2 - 1 / force))
+
+        return corrector
+
+    energy = Energy("restoration", bind, correct, layouts=len(reference.image))
+    return Term(energy, RESTORE_WINDOW, Tuning(step=0.45, reach=1.1, detail=0.8, lands=True, portions=(1,) * CORRECTIONS, rank=1))

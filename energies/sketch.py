@@ -8,8 +8,8 @@ from ..imaging.color import luma
 from ..imaging.filters import blur, slope_squared, weighted_mean
 from ..imaging.reference import Reference
 from ..imaging.resample import Size, resize, scaled, stretch
-from .term import Canvas, Loss, Term, Window
-from .view import ImageNetwork, View
+from .energy import Canvas, Energy, ImageNetwork, Loss, View
+from .term import Term, Tuning, Window
 
 PIXELS = 256**2
 EDGE_BLUR = 1.5
@@ -47,7 +47,7 @@ def _working_size(size: Size, network: ImageNetwork | None) -> Size:
 
 
 def lines_of(reference: Reference, network: ImageNetwork | None, device: torch.device) -> Tensor:
-    """The lines to follow, (1, 1, h, w) in 0..1: a drawing's strokes, or the edges of anything else."""
+    """The lines to follow, (N, 1, h, w) in 0..1: a drawing's strokes, or the edges of anything else."""
     found = []
     for picture in reference.within(4 * PIXELS, torch.device("cpu")).each():
         size = _working_size(picture.size, network)
@@ -59,7 +59,7 @@ def lines_of(reference: Reference, network: ImageNetwork | None, device: torch.d
             image, keep = picture.at(size, device)
             lines = ((network or edges)(image).float() * keep).cpu()
         found.append(lines)
-    lines = torch.stack(found).mean(0)
+    lines = torch.cat(found)
     if lines.amax() < 0.2:
         raise ValueError(
             "'image' is blank: it has no lines or edges. Connect a drawing or a photo. For a drawing on a transparent ground, also connect its mask to 'ignore'."
@@ -72,7 +72,7 @@ def sketch(lines: Tensor, network: ImageNetwork | None = None) -> Term:
 
     def bind(canvas: Canvas) -> Loss:
         size = _working_size(canvas.size, network)
-        target, keep = Reference.whole(lines).fit(size, canvas.device)
+        target, keep = Reference.whole(canvas.own(lines)).fit(size, canvas.device)
         weights = keep * resize(canvas.mask, size)
         # Lines are rare, so they are weighed by their own area.
         weights = weights * (target / weighted_mean(target, weights).clamp(min=1e-3) + CLUTTER * (1 - target))
@@ -85,15 +85,5 @@ def sketch(lines: Tensor, network: ImageNetwork | None = None) -> Term:
         return loss
 
     models = () if network is None else (network,)
-    return Term(
-        "sketch",
-        bind,
-        **SKETCH_WINDOW,
-        models=models,
-        step=2.0,
-        reach=0.75,
-        detail=0.9,
-        momentum=0.25,
-        static=True,
-        memory=len(models) * 2**28,
-    )
+    energy = Energy("sketch", bind, models=models, memory=len(models) * 2**28, layouts=len(lines))
+    return Term(energy, SKETCH_WINDOW, Tuning(step=2.0, reach=0.75, detail=0.9, momentum=0.25))

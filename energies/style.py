@@ -1,109 +1,128 @@
-"""Style: the distance between Gram matrices of a vision transformer's early features (Eq. 9.17)."""
+"""Style: give the picture the reference's colours, then descend toward its strokes. docs/method.md gives the reasons."""
 
 import math
-from typing import NamedTuple
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from ..imaging.color import luma
+from ..imaging.faces import Detector, face_mask
+from ..imaging.filters import blur, weighted_mean
 from ..imaging.reference import Reference
-from ..imaging.resample import Box, crop, shake, squares
-from .palette import colors_of, palette
-from .term import Canvas, Loss, Term, Window
-from .view import ImageNetwork, View, draw_jitter
+from ..imaging.resample import Size, resize, scaled
+from ..imaging.transport import COLOR_SAMPLES, match_colors, sample_colors, sample_places
+from . import strokes
+from .colors import color_helper
+from .energy import Canvas, Corrector, Descent, Dose, Energy, ImageNetwork, Loss, View, Wanted, draw_jitter
+from .gram import SATURATION, gram
+from .term import Term, Tuning, Window
 
-# The crops move by this share of their side with every step, so the network's patch grid leaves no mark.
-SHIFT = 0.015
-REFERENCE_DRAWS = 4
-# Features are divided by this power of the reference's deviation, or a few loud channels would be the whole Gram matrix.
-WHITENING = 0.7
-# The colour term looks after colour, so the Gram term sees only this much of it.
-SATURATION = 0.45
 STYLE_WINDOW = Window(start=0.5, end=1.0)
+UPDATES = 24  # in a run, at weight 1
+# Strokes are laid at this side, whatever the picture's size, so they keep their size relative to it. A larger picture then gets
+# a second descent at twice the side, without which it is blurred. A third gives only grain.
+STROKE_SIDE = 256
+ANCHOR_WEIGHT = 3.0
+FACE_FREEDOM = 0.35
+# With `color` at 0, the weight of the squared change of colour, which the network then does not see.
+COLOR_HOLD = 100.0
+LEAST_PIXELS, LEAST_CONTRAST = 32 * 32, 0.01
 
 
-class _Target(NamedTuple):
-    mean: Tensor
-    scale: Tensor
-    gram: Tensor
+def _check(reference: Reference) -> None:
+    pixels = float(reference.keep.sum((1, 2, 3)).amax())
+    if pixels < LEAST_PIXELS:
+        raise ValueError(
+            f"'image' has only {pixels:.0f} pixels that count, too few to show a style. Use one of 256 x 256 or more."
+        )
+    if max(float(sample_colors(picture).std(0).amax()) for picture in reference.each()) < LEAST_CONTRAST:
+        raise ValueError(
+            "'image' is one flat colour, so it has no style. Connect a painting, or use Palette Energy for a colour."
+        )
 
 
-def _scales(canvas: Canvas, side: int) -> tuple[int, ...]:
-    """How many squares lie across the picture in each view. A large picture adds a view nearer its own scale."""
-    fine = min(round(min(canvas.size) / side), 3)
-    return (1, fine) if fine > 1 else (1,)
+def _scales(size: Size) -> tuple[int, ...]:
+    """The descents' sides, in units of STROKE_SIDE."""
+    return (1, 2) if size[0] * size[1] > (1.4 * STROKE_SIDE) ** 2 else (1,)
 
 
-def _gram(tokens: Tensor, weights: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
-    """Tokens (B, T, C), with `weights` (B, T) that sum to 1, to (B, C, C)."""
-    tokens = (tokens - mean) * scale * weights.sqrt()[..., None]
-    return tokens.mT @ tokens
+def _sparing_faces(image: Tensor, recoloured: Tensor, faces: Tensor) -> Tensor:
+    """`recoloured`, but a face takes only its broad colour, and keeps the contrast that its eyes and mouth are drawn with."""
+    size = scaled((image.shape[2], image.shape[3]), 64**2)
+    weights, change = resize(faces, size), resize(faces * (recoloured - image), size)
+    radius = max(1.0, float(weights.sum().sqrt()) / 3)
+    broad = resize(blur(change, radius) / blur(weights, radius).clamp(min=1e-6), (image.shape[2], image.shape[3]))
+    return recoloured.lerp((image + broad).clamp(0, 1), faces)
 
 
-def _shares(weights: Tensor) -> Tensor:
-    return weights / weights.sum(1, keepdim=True).clamp(min=1e-8)
+def _color_change(image: Tensor, start: Tensor, mask: Tensor) -> Tensor:
+    """The mean square of the change in chroma, and of the broad change in luma. Fine changes of luma are the strokes."""
+    change = image - start
+    broad = blur(luma(change), math.sqrt(image[0, 0].numel()) / 32)
+    return weighted_mean((change - luma(change) + broad).square(), mask)
 
 
-def _target(seen: list[tuple[Tensor, Tensor]]) -> _Target:
-    """Pools (tokens, weights) pairs, each counting equally."""
-    mean = torch.stack([weights @ tokens[0] for tokens, weights in seen]).mean(0)
-    variance = torch.stack([weights @ (tokens[0] - mean).square() for tokens, weights in seen]).mean(0)
-    scale = (variance + 0.01 * variance.median() + 1e-12) ** (-WHITENING / 2)
-    return _Target(mean, scale, sum((_gram(*pair, mean, scale) for pair in seen), start=mean.new_zeros(())) / len(seen))
+def style(
+    texture: ImageNetwork,
+    network: strokes.StrokeNetwork,
+    reference: Reference,
+    color: float = 1.0,
+    detector: Detector | None = None,
+) -> tuple[Term, ...]:
+    """The style's term, and a helper that brings the reference's colours early, as far as `color` asks for them."""
+    _check(reference)
+    colors = sample_colors(reference)
 
+    def desaturated(image: Tensor) -> Tensor:
+        return image if color == 1 else luma(image).lerp(image, color)
 
-def gram(network: ImageNetwork, reference: Reference, saturation: float = SATURATION) -> Term:
-    """`network` gives patch features (N, C, h, w). The distance is relative to the size of the reference's matrix."""
+    @lru_cache(4)
+    def targets_at(size: Size, across: int, device: torch.device) -> list[strokes.Target]:
+        image, keep = reference.within(size[0] * size[1], device)
+        return strokes.targets_of(network, Reference(desaturated(image), keep), across)
 
-    def features(view: View, mask: Tensor, layout: tuple[Box, ...], boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """Tokens (B, N, T, C), and how much of each lies in `mask`."""
-        boxes = shake(boxes, view.jitter, SHIFT)
+    def loss_at(size: Size, across: int, canvas: Canvas, subject: Tensor, start: Tensor, anchor_weight: float) -> Loss:
+        subject, start, mask = (resize(planes, size) for planes in (subject, start, canvas.mask))
 
-        def crops() -> Tensor:
-            return crop(luma(view.image).lerp(view.image, saturation), boxes, (network.side, network.side))
+        def layers(image: Tensor, jitter: Tensor) -> list[strokes.Layer]:
+            return strokes.layers_of(network, desaturated(image), mask, jitter, across)
 
-        maps = view.through(network, (layout, saturation), crops)
-        return maps.flatten(3).mT, crop(mask, boxes, (maps.shape[3], maps.shape[4])).flatten(2)
-
-    def pooled(tokens: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        return tokens.flatten(1, 2), _shares(weights.flatten(1))
-
-    def bind(canvas: Canvas) -> Loss:
-        scales = _scales(canvas, network.side)
-        pixels = (1.5 * network.side * max(scales)) ** 2 * max(reference.size) / min(reference.size)
-        pictures = reference.within(pixels, canvas.device).each()
-        jitters = draw_jitter(math.ceil(REFERENCE_DRAWS / len(pictures))).to(canvas.device)
-        targets = []
-        for layout in (squares(pictures[0].box, across) for across in scales):
-            seen = [
-                features(View(image, jitter), keep, layout, canvas.boxes(layout))
-                for image, keep in pictures
-                for jitter in jitters
-            ]
-            targets.append(_target([pooled(*pair) for pair in seen]))
-        layouts = [squares(canvas.whole, across) for across in scales]
-        layout, counts = sum(layouts, ()), [len(part) for part in layouts]
-        boxes = canvas.boxes(layout)
+        targets = targets_at(size, across, canvas.device)
+        # A transformer's crops move, so it must see the subject anew in each update.
+        fixed_anchor = layers(subject, draw_jitter(1)[0])[-1] if network.any_size else None
 
         def loss(view: View) -> Tensor:
-            tokens, weights = features(view, canvas.mask, layout, boxes)
-            distances = [
-                (_gram(*pooled(part, weight), target.mean, target.scale) - target.gram).flatten(1).norm(dim=1)
-                / target.gram.norm()
-                for part, weight, target in zip(tokens.split(counts, 1), weights.split(counts, 1), targets, strict=True)
-            ]
-            return torch.stack(distances).mean(0)
+            found, anchor = layers(view.image, view.jitter), fixed_anchor or layers(subject, view.jitter)[-1]
+            total = strokes.stroke_distance(found, targets) + anchor_weight * strokes.subject_distance(found[-1], anchor)
+            return total[None] if color == 1 else total + COLOR_HOLD * (1 - color) ** 2 * _color_change(view.image, start, mask)
 
         return loss
 
-    return Term("style", bind, **STYLE_WINDOW, models=(network,), step=0.156, detail=0.85, static=True, memory=2**26)
+    def correct(canvas: Canvas) -> Corrector:
+        places, scales = sample_places(canvas.mask, COLOR_SAMPLES), _scales(canvas.size)
 
+        def corrector(image: Tensor, dose: Dose) -> Wanted:
+            # Below weight 1 the steps shrink. Above it there are more of them, and the subject is held less.
+            force = canvas.force(dose.weight)
+            touch, excess = min(force, 1.0), max(force, 1.0)
+            start = image.lerp(match_colors(image, places, colors.to(image.device)), color * touch)
+            faces = torch.zeros_like(canvas.mask) if detector is None else face_mask(detector, image)
+            if faces.any():
+                start = _sparing_faces(image, start, faces)
+            updates = math.ceil(UPDATES * dose.portion * excess**0.5 * (1 + len(scales)) / (2 * len(scales)))
+            sizes = {across: scaled(canvas.size, (across * STROKE_SIDE) ** 2) for across in scales}
+            descents = tuple(
+                Descent(loss_at(size, across, canvas, image, start, ANCHOR_WEIGHT / excess), size, updates, touch)
+                for across, size in sizes.items()
+            )
+            return Wanted(start, descents, 1 - (1 - FACE_FREEDOM) * faces)
 
-def style(network: ImageNetwork, reference: Reference, color: float = 1.0) -> tuple[Term, ...]:
-    """The Gram term, and a colour term as far as `color` asks for the reference's colours."""
-    texture = gram(network, reference, color * SATURATION)
+        return corrector
+
+    models = (texture, network) if detector is None else (texture, network, detector)
+    energy = Energy("style", gram(texture, reference, color * SATURATION), correct, models, memory=2**29)
+    term = Term(energy, STYLE_WINDOW, Tuning(step=0.156, detail=0.85))
     if color == 0:
-        return (texture,)
-    colors = palette(*colors_of(reference), name="style colour")
-    return texture, colors._replace(start=texture.start, step=0.2 * color, reach=colors.reach * color**2)
+        return (term,)
+    return term, color_helper("style colour", colors, STYLE_WINDOW, portions=(1, 0))._replace(weight=color)

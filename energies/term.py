@@ -1,87 +1,66 @@
-"""What an energy is, and the settings with which it joins a run."""
+"""How a run uses an energy, and the flat dictionary in which a term travels between nodes."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypedDict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..imaging.resample import Box, Size, stretch
-from .view import View
+from ..imaging.resample import Size
+from .energy import Canvas, Energy
+
+# Hints that other packs may give, and that the rule has no use for.
+UNUSED_KEYS = ("tint", "static")
 
 
-class Canvas(NamedTuple):
-    """The picture being made. `mask` is (1, 1, H, W) on `device`: all ones when the user gave none."""
+class Window(NamedTuple):
+    """Where a term acts, in progress through the noise levels: see samplers/levels.py."""
 
-    size: Size
-    device: torch.device
-    mask: Tensor
-
-    @classmethod
-    def of(cls, size: Size, device: torch.device, mask: Tensor | None = None) -> "Canvas":
-        return cls(size, device, torch.ones(1, 1, *size, device=device) if mask is None else stretch(mask, size).to(device))
-
-    @property
-    def whole(self) -> Box:
-        return 0, 0, *self.size
-
-    @property
-    def box(self) -> Box:
-        """The smallest box around the mask."""
-        rows, columns = (self.mask[0, 0].amax(axis).nonzero()[:, 0].tolist() for axis in (1, 0))
-        if not rows:
-            return self.whole
-        return rows[0], columns[0], rows[-1] + 1 - rows[0], columns[-1] + 1 - columns[0]
-
-    def boxes(self, boxes: tuple[Box, ...]) -> Tensor:
-        return torch.tensor(boxes, dtype=torch.float32, device=self.device)
-
-
-Loss = Callable[[View], Tensor]
-"""One distance per image, (B,): never negative, and rows never interact. NaN means that there is nothing to measure."""
-
-Energy = Callable[[Canvas], Loss]
-"""Called before the first step, with the term's models on the device. References are encoded here."""
-
-
-class Window(TypedDict):
-    """Where a term acts unless its node is told otherwise, in percent of the schedule."""
-
-    start: float
-    end: float
-
-
-class Term(NamedTuple):
-    """One energy in a run. docs/extending.md explains each field."""
-
-    name: str
-    bind: Energy
-    weight: float = 1.0
     start: float = 0.2
     end: float = 1.0
-    mask: Tensor | None = None
-    models: tuple[Any, ...] = ()  # torch modules
+
+
+class Tuning(NamedTuple):
+    """What only the default method reads. docs/extending.md explains the fields for nudges."""
+
     step: float = 0.3
     reach: float = 1.0
     detail: float = 0.0
     momentum: float = 0.0
     repeats: int = 1
     lands: bool = False
-    tint: bool = False
-    static: bool = False
-    memory: int = 0
-    baseline_scale: float = 1.0
-    absent: str = "nothing to measure"
+    # Corrections: the portion of the work that each does. They are spread evenly from the window's start to its end.
+    portions: tuple[float, ...] = (1.0,)
+    # Corrections of one rank are blended. Those of a higher rank then work on the result, and so have the last word.
+    rank: int = 0
+
+
+class Term(NamedTuple):
+    energy: Energy
+    window: Window = Window()
+    tuning: Tuning = Tuning()
+    weight: float = 1.0
+    mask: Tensor | None = None  # (N, 1, H, W): one for all pictures of a batch, or one for each
+    helper: bool = False  # added by a node to steady its main term
+    baseline_scale: float = 1.0  # of the published methods' steps
     notes: tuple[str, ...] = ()
 
-    @property
-    def masks_each(self) -> bool:
-        """Whether the images of a batch have masks of their own."""
-        return self.mask is not None and len(self.mask) > 1
+    @classmethod
+    def from_dict(cls, entry: Mapping[str, Any]) -> "Term":
+        """Raises TypeError if a key is unknown or missing."""
+        rest = {key: value for key, value in entry.items() if key not in UNUSED_KEYS}
+        energy, window, tuning = (
+            {key: rest.pop(key) for key in kind._fields if key in rest} for kind in (Energy, Window, Tuning)
+        )
+        return cls(Energy(**energy), Window(**window), Tuning(**tuning), **rest)
 
-    def for_row(self, row: int) -> "Term":
-        """The term with the one mask that belongs to image `row` of a batch."""
-        return self if self.mask is None else self._replace(mask=self.mask[row % len(self.mask), None])
+    def as_dict(self) -> dict[str, Any]:
+        own = {key: value for key, value in self._asdict().items() if key not in ("energy", "window", "tuning")}
+        return self.energy._asdict() | self.window._asdict() | self.tuning._asdict() | own
+
+    @property
+    def name(self) -> str:
+        return self.energy.name
 
     @property
     def why_idle(self) -> str | None:
@@ -90,3 +69,8 @@ class Term(NamedTuple):
         if self.mask is not None and not self.mask.any():
             return "its mask is empty"
         return None
+
+    def canvas(self, size: Size, device: torch.device, batch_index: int = 0) -> Canvas:
+        """The canvas of one picture of a batch, with that picture's own mask."""
+        canvas = Canvas.of(size, device)._replace(batch_index=batch_index)
+        return canvas if self.mask is None else Canvas.of(size, device, canvas.own(self.mask))._replace(batch_index=batch_index)

@@ -1,14 +1,15 @@
 """The decoder that guidance looks through: the model's tiny one, or the connected VAE."""
 
 import weakref
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import folder_paths
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..energies.view import keeping_gradient_scale
+from ..imaging.precision import keeping_gradient_scale
 from ..imaging.tiles import Decoder
 from ..networks.downloads import TINY_DECODERS, fetch
 from ..networks.files import read_weights
@@ -25,13 +26,37 @@ _tiny_decoders: weakref.WeakValueDictionary[tuple[Path, int], TinyDecoder] = wea
 
 
 class Decoding(NamedTuple):
+    """Latents are (B, C, h, w), as the sampler holds them."""
+
     label: str
-    decode: Decoder
-    patcher: Any
-    scale: int  # pixels along a latent cell
-    bytes_per_cell: int
-    tiny: TinyDecoder | None = None
+    vae: Any
+    latent_format: Any
+    differentiable_decode: Decoder
+    bytes_per_cell: int  # at the peak of its backward pass
+    tiny: tuple[nn.Module, ...] = ()  # its networks, if it is not the VAE
     advice: str = ""
+
+    @property
+    def scale(self) -> int:
+        """Pixels along a latent cell."""
+        return int(self.vae.spacial_compression_decode())
+
+    def vae_decode(self, latent: Tensor) -> Tensor:
+        """As VAE Decode does it, with no gradient."""
+        image = self.vae.decode(_for_vae(latent, self.latent_format, self.vae))
+        return image.reshape(-1, *image.shape[-3:])[..., :3].movedim(-1, 1).float()
+
+    def vae_encode(self, image: Tensor) -> Tensor:
+        latent = self.vae.encode(image.movedim(1, -1)).float()
+        frames = [1] * (self.latent_format.latent_dimensions - 2)
+        return self.latent_format.process_in(latent.reshape(1, -1, *frames, *latent.shape[-2:])).reshape(
+            1, -1, *latent.shape[-2:]
+        )
+
+
+def _for_vae(latent: Tensor, latent_format: Any, vae: Any) -> Tensor:
+    scaled = latent_format.process_out(latent[:, :, None] if latent_format.latent_dimensions == 3 else latent)
+    return scaled.reshape(*latent.shape[:2], *[1] * (vae.latent_dim - 2), *latent.shape[2:])
 
 
 def check_vae(model: Any, vae: Any) -> None:
@@ -48,27 +73,23 @@ def check_vae(model: Any, vae: Any) -> None:
 
 
 def _full(latent_format: Any, vae: Any, advice: str = "") -> Decoding:
-    black, white = vae.process_output(torch.tensor([0.0, 1.0])).tolist()
+    at_zero, at_one = vae.process_output(torch.tensor([0.0, 1.0])).tolist()
 
     def raw(latent: Tensor) -> Tensor:
         patcher = vae.patcher
         streamed = getattr(patcher, "is_dynamic", bool)() or patcher.model.model_lowvram
         with through_host(copying=streamed):
-            z = latent_format.process_out(latent[:, :, None] if latent_format.latent_dimensions == 3 else latent)
-            z = z.reshape(*latent.shape[:2], *[1] * (vae.latent_dim - 2), *latent.shape[2:])
-            image = vae.first_stage_model.decode(z.to(vae.device, vae.vae_dtype))
+            image = vae.first_stage_model.decode(_for_vae(latent, latent_format, vae).to(vae.device, vae.vae_dtype))
             return (image[:, :3, 0] if image.ndim == 5 else image[:, :3]).to(latent.device)
 
     def decode(latent: Tensor) -> Tensor:
-        return black + (white - black) * keeping_gradient_scale(raw, latent)
+        return at_zero + (at_one - at_zero) * keeping_gradient_scale(raw, latent)
 
-    scale = int(vae.spacial_compression_decode())
-    return Decoding(
-        "the connected VAE", decode, vae.patcher, scale, FULL_VALUES * scale**2 * vae.vae_dtype.itemsize, None, advice
-    )
+    size = FULL_VALUES * int(vae.spacial_compression_decode()) ** 2 * vae.vae_dtype.itemsize
+    return Decoding("the connected VAE", vae, latent_format, decode, size, advice=advice)
 
 
-def _tiny(path: Path, channels: int) -> Decoding:
+def _tiny(path: Path, latent_format: Any, vae: Any) -> Decoding:
     key = path, path.stat().st_mtime_ns
     if (decoder := _tiny_decoders.get(key)) is None:
         try:
@@ -78,11 +99,11 @@ def _tiny(path: Path, channels: int) -> Decoding:
             raise ValueError(
                 f"{path} is damaged, or is not a tiny decoder. Delete it, or pick 'full' in FIGD Options."
             ) from error
-    if decoder.channels != channels:
+    if decoder.channels != latent_format.latent_channels:
         raise ValueError(f"{path} belongs to another model. Delete it, or pick 'full' in FIGD Options.")
-    patcher = managed(decoder)
+    managed(decoder)  # which settles its precision
     size = TINY_VALUES * 64 * next(decoder.parameters()).element_size()
-    return Decoding(f"tiny ({path.name})", lambda latent: keeping_gradient_scale(decoder, latent), patcher, 8, size, decoder)
+    return Decoding(f"tiny ({path.name})", vae, latent_format, partial(keeping_gradient_scale, decoder), size, (decoder,))
 
 
 def choose(model: Any, vae: Any, choice: str) -> Decoding:
@@ -98,11 +119,9 @@ def choose(model: Any, vae: Any, choice: str) -> Decoding:
         raise ValueError("This model has no tiny decoder that guidance can use. Set 'decoder' to 'auto' in FIGD Options.")
     for file in folder_paths.get_filename_list("vae_approx"):
         if Path(file).name.startswith(name):
-            return _tiny(Path(folder_paths.get_full_path_or_raise("vae_approx", file)), latent_format.latent_channels)
+            return _tiny(Path(folder_paths.get_full_path_or_raise("vae_approx", file)), latent_format, vae)
     if choice == DOWNLOAD and name in TINY_DECODERS:
-        return _tiny(
-            fetch(TINY_DECODERS[name], Path(folder_paths.get_folder_paths("vae_approx")[0])), latent_format.latent_channels
-        )
+        return _tiny(fetch(TINY_DECODERS[name], Path(folder_paths.get_folder_paths("vae_approx")[0])), latent_format, vae)
     mend = f"put {name}.pth from https://github.com/madebyollin/taesd into models/vae_approx"
     if name in TINY_DECODERS:
         mend = f"set 'decoder' to '{DOWNLOAD}' in FIGD Options, or {mend}"

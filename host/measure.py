@@ -6,20 +6,20 @@ import comfy.model_management as management
 import torch
 from torch import Tensor
 
-from ..energies.term import Canvas, Term
-from ..energies.view import View
+from ..energies.energy import View
+from ..energies.term import Term
 from .memory import load
 
 
 def measure(images: Tensor, terms: Sequence[Term]) -> Tensor:
-    """Each term's energy for each of `images` (B, 3, H, W), as (B, K)."""
-    device = load(*dict.fromkeys(model for term in terms for model in term.models))
-    size = images.shape[2], images.shape[3]
-    rows = []
-    for row, image in enumerate(images.split(1)):
+    """Each term's energy for each of `images` (B, 3, H, W), as (B, K). It is NaN where there is nothing to measure."""
+    device = load(*dict.fromkeys(model for term in terms for model in term.energy.models))
+    energies = torch.full((len(images), len(terms)), torch.nan)
+    for index, image in enumerate(images.split(1)):
         management.throw_exception_if_processing_interrupted()
-        if row == 0 or any(term.masks_each for term in terms):
-            losses = [term.bind(Canvas.of(size, device, term.for_row(row).mask)) for term in terms]
         view = View(image.to(device))
-        rows.append(torch.cat([loss(view).float() for loss in losses]))
-    return torch.stack(rows).cpu()
+        for k, term in enumerate(terms):
+            canvas = term.canvas((image.shape[2], image.shape[3]), device, index)
+            if canvas.mask.any():
+                energies[index, k] = term.energy.bind(canvas)(view).item()
+    return energies

@@ -6,15 +6,13 @@ from typing import Any
 import comfy.model_management as management
 import torch
 from comfy.model_patcher import ModelPatcher
-from comfy.patcher_extension import CallbacksMP
 from torch import nn
 
-from . import kept
 from .gradients import alias
 
 
 class FIGDNetwork(nn.Sequential):
-    """What ComfyUI sets its own attributes on, and names in its log."""
+    """A wrapper, so that ModelPatcher's attributes do not land on the user's module. ComfyUI's log shows its name."""
 
 
 def managed(module: nn.Module) -> Any:
@@ -24,14 +22,12 @@ def managed(module: nn.Module) -> Any:
         if getattr(module, "allows_half", False) and management.should_use_fp16(device, prioritize_performance=False):
             module.half()
         patcher = ModelPatcher(FIGDNetwork(module), device, management.unet_offload_device())
-        patcher.add_callback(CallbacksMP.ON_DETACH, lambda _, unloaded: kept.release() if unloaded else None)
         vars(module)["_figd_patcher"] = patcher
     return vars(module)["_figd_patcher"]
 
 
-def thaw(modules: Iterable[nn.Module]) -> tuple[int, ...]:
-    """Makes our weights usable by autograd after ComfyUI has moved them in inference mode. Gives their addresses."""
-    addresses = []
+def thaw(modules: Iterable[nn.Module]) -> None:
+    """Makes our weights usable by autograd after ComfyUI has moved them in inference mode."""
     with torch.inference_mode(False):
         for layer in (layer for module in modules for layer in module.modules()):
             for table in (layer._parameters, layer._buffers):
@@ -39,8 +35,6 @@ def thaw(modules: Iterable[nn.Module]) -> tuple[int, ...]:
                     if tensor is not None:
                         fresh = alias(tensor)
                         table[name] = nn.Parameter(fresh, False) if table is layer._parameters else fresh  # type: ignore[assignment]
-                        addresses.append(fresh.data_ptr())
-    return tuple(addresses)
 
 
 def load(*modules: Any) -> torch.device:
@@ -74,7 +68,7 @@ class Reservation:
     def wrap(self, executor: Any, model: Any, shape: Any, conds: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         """A PREPARE_SAMPLING wrapper."""
         # Hosts that spread a model over several GPUs would copy a ControlNet to each.
-        spread = model.get_additional_models_with_key("multigpu")
-        entry = {"additional_models": self.get_models()} if spread else {"control": self}
+        multi_gpu = model.get_additional_models_with_key("multigpu")
+        entry = {"additional_models": self.get_models()} if multi_gpu else {"control": self}
         inner, _, *rest = executor(model, shape, {**conds, "figd": [entry]}, *args, **kwargs)
         return inner, conds, *rest

@@ -8,8 +8,9 @@ import nodes
 from comfy.patcher_extension import WrappersMP
 
 from ..energies.term import Term
+from ..samplers.options import Options
 from . import decoders
-from .plan import Fusion, Guidance, Options, Plan
+from .plan import Fusion, Guidance, Plan
 from .run import sample_with_plan
 
 KEY = "figd"
@@ -35,6 +36,8 @@ def with_guidance(model: Any, vae: Any, terms: Sequence[Term], strength: float, 
         raise ValueError("This model already has other FIGD Options. Connect options to one node only: they hold for all.")
     options = options or earlier.options
     active, notes = list(earlier.terms), list(earlier.notes)
+    if not terms:
+        notes.append("No energy is connected, or it is bypassed or muted.")
     for term in (term._replace(weight=term.weight * strength) for term in terms):
         notes += [f"{term.name}: {note}" for note in term.notes]
         if reason := term.why_idle:

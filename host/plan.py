@@ -6,17 +6,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ..energies.term import Term
+from ..samplers.options import Options
 from .decoders import Decoding
-
-
-class Options(NamedTuple):
-    method: str = "figd"
-    decoder: str = "auto"
-    inner_steps: int = 1
-    time_travel: int = 1
-    travel_start: float = 0.3
-    travel_end: float = 0.6
-    draws: int = 3
 
 
 class Guidance(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .network import Network
 from .towers import tower_parts
@@ -39,7 +39,7 @@ def _network(model: Any, get_tokenizer: Callable[[], Any]) -> Network:
         model.eval()
     )
     side = settings["size"] if isinstance(settings["size"], int) else min(settings["size"])
-    parts = tower_parts(model.visual, nn.Module.__call__, side, settings["mean"], settings["std"])
+    parts = tower_parts(model.visual, side, settings["mean"], settings["std"])
     return Network("an open_clip model", parts | {"text": text_encoder})
 
 

@@ -23,6 +23,9 @@ _TINY = ("diffusion_pytorch_model.safetensors",)
 
 # Saved workflows hold these labels, so they never change.
 NETWORKS = {
+    "download: VGG-16 (style; 553 MB, BSD-3-Clause)": Download(
+        "timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f", ("model.safetensors",), "vgg16.safetensors"
+    ),
     "download: CLIP ViT-B/16 (style, text, image; 600 MB, MIT)": Download(
         "timm/vit_base_patch16_clip_224.openai",
         "977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d",

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from . import arcface, clip, lineart, pretrained, yunet
+from . import arcface, clip, lineart, pretrained, vgg, yunet
 from .network import Network
 
 SUFFIXES = (".safetensors", ".sft", ".pth", ".pt", ".bin", ".ckpt", ".onnx")
@@ -31,6 +31,8 @@ def _recognise(path: Path) -> Network:
         return clip.from_weights(weights, path.name)
     if pretrained.is_tower(weights):
         return pretrained.from_weights(weights)
+    if vgg.is_vgg16(weights):
+        return vgg.from_weights(weights)
     if "model0.conv1.weight" in weights:
         return yunet.from_weights(weights)
     if "model2.0.conv_block.1.weight" in weights:

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 ROLES = {
-    "texture": "a vision transformer (CLIP, SigLIP, DINOv2 or ViT)",
+    "texture": "VGG-16 or a vision transformer (CLIP, SigLIP, DINOv2 or ViT)",
+    "strokes": "VGG-16 or a vision transformer (CLIP, SigLIP, DINOv2 or ViT)",
     "embedding": "an image encoder (CLIP, SigLIP, DINOv2 or ViT)",
     "text": "a CLIP or SigLIP model with its text encoder",
     "map": "a dense predictor (a SegFormer parser, Depth Anything, DINOv2 or another vision transformer)",
@@ -46,14 +48,16 @@ class Part(nn.Module):
         side: int,
         mean: Sequence[float],
         std: Sequence[float],
-        read: Callable[[Any, Tensor], Tensor] = nn.Module.__call__,
+        read: Callable[[Any, Tensor], Any] = nn.Module.__call__,
         half: bool = True,
+        any_size: bool = False,
     ) -> None:
         super().__init__()
         self.model, self.side, self.read, self.allows_half = model, side, read, half
+        self.any_size = any_size  # whether it also takes pictures that are not squares of `side`
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
         self.eval().requires_grad_(False)
 
-    def forward(self, image: Tensor) -> Tensor:
+    def forward(self, image: Tensor) -> Any:
         return self.read(self.model, ((image - self.mean) / self.std).to(self.mean.dtype))

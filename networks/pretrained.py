@@ -11,11 +11,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from .clip import too_long
-from .network import Network, Part
+from .network import IMAGENET, Network, Part
 from .towers import tower_parts
 
 CONFIG = "config.json"
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 SIGNED = (0.5,) * 3, (0.5,) * 3
 NORMALISATION = {"clip": CLIP, "siglip": SIGNED, "vit": SIGNED}
@@ -50,7 +49,7 @@ def _tower(model: Any, normalisation: tuple[Any, Any]) -> dict[str, Callable[[],
     vision = _Projected(getattr(model, "vision_model", model), getattr(model, "visual_projection", nn.Identity()))
     config = getattr(model.config, "vision_config", model.config)
     side = FLEXIBLE_SIDE if _family(config).startswith("dinov2") else config.image_size
-    return tower_parts(vision, nn.Module.__call__, side, *normalisation)
+    return tower_parts(vision, side, *normalisation)
 
 
 def _text_encoder(model: Any, folder: Path) -> Callable[[str], Tensor]:

@@ -3,13 +3,16 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .network import Part
 
 STYLE_BLOCKS = 1
+STROKE_BLOCKS = 3
 MAP_BLOCKS = 3
 BLOCK_LISTS = ("resblocks", "blocks", "layers", "layer")
 
@@ -27,21 +30,36 @@ def _copy(model: nn.Module, depth: int | None = None) -> Any:
     return copy.deepcopy(model, {} if blocks is None else {id(blocks): copy.deepcopy(blocks[:depth])}).float()
 
 
-def patch_features(model: nn.Module, pixels: Tensor, block: int = -1) -> Tensor:
-    """The output (N, C, h, w) of one block, without class and register tokens."""
+def block_features(model: nn.Module, pixels: Tensor, numbers: Sequence[int]) -> list[Tensor]:
+    """The outputs (N, C, h, w) of some blocks, without class and register tokens."""
     outputs: list[Tensor] = []
-    with list(blocks_of(model) or ())[block].register_forward_hook(lambda _, __, output: outputs.append(output)):
+    blocks = list(blocks_of(model) or ())
+    with ExitStack() as hooks:
+        for number in numbers:
+            hooks.enter_context(blocks[number].register_forward_hook(lambda _, __, output: outputs.append(output)))
         model(pixels)
-    tokens = outputs[0][0] if isinstance(outputs[0], tuple) else outputs[0]
-    side = math.isqrt(tokens.shape[1])
-    return tokens[:, -side * side :].mT.unflatten(2, (side, side))
+    tokens = [output[0] if isinstance(output, tuple) else output for output in outputs]
+    side = math.isqrt(tokens[0].shape[1])
+    return [each[:, -side * side :].mT.unflatten(2, (side, side)) for each in tokens]
 
 
-def tower_parts(
-    model: nn.Module, embed: Callable[[Any, Tensor], Tensor], side: int, mean: Sequence[float], std: Sequence[float]
-) -> dict[str, Callable[[], Any]]:
-    parts: dict[str, Callable[[], Any]] = {"embedding": lambda: Part(_copy(model), side, mean, std, embed)}
+def patch_features(model: nn.Module, pixels: Tensor, block: int = -1) -> Tensor:
+    return block_features(model, pixels, [block])[0]
+
+
+def _stroke_features(model: nn.Module, pixels: Tensor) -> list[Tensor]:
+    """Four maps, fine to coarse, as VGG gives. A transformer has none finer than its patches, so 3 x 3 pixels stand in."""
+
+    def neighbourhoods(image: Tensor) -> Tensor:
+        return F.unfold(image, 3, stride=2).unflatten(2, (-1, (image.shape[3] - 1) // 2))
+
+    return [neighbourhoods(pixels), neighbourhoods(F.avg_pool2d(pixels, 4)), *block_features(model, pixels, [0, -1])]
+
+
+def tower_parts(model: nn.Module, side: int, mean: Sequence[float], std: Sequence[float]) -> dict[str, Callable[[], Any]]:
+    parts: dict[str, Callable[[], Any]] = {"embedding": lambda: Part(_copy(model), side, mean, std)}
     if blocks_of(model) is not None:
         parts["texture"] = lambda: Part(_copy(model, STYLE_BLOCKS), side, mean, std, patch_features)
+        parts["strokes"] = lambda: Part(_copy(model, STROKE_BLOCKS), side, mean, std, _stroke_features)
         parts["map"] = lambda: Part(_copy(model, MAP_BLOCKS), side, mean, std, patch_features)
     return parts

@@ -3,7 +3,8 @@
 from comfy_api.latest import ComfyExtension, io
 
 from ..host.routes import add_routes
-from .appearance import ImageEnergy, PaletteEnergy, StyleEnergy, TextEnergy
+from .appearance import ImageEnergy, StyleEnergy, TextEnergy
+from .color import KeepEnergy, PaletteEnergy, SnapPalette
 from .fusion import FuseSources, FusionDecode, JointSourceFusion
 from .loading import LoadNetwork
 from .measuring import Measure
@@ -17,6 +18,7 @@ NODES: list[type[io.ComfyNode]] = [
     LoadNetwork,
     StyleEnergy,
     PaletteEnergy,
+    KeepEnergy,
     TextEnergy,
     ImageEnergy,
     FaceEnergy,
@@ -24,6 +26,7 @@ NODES: list[type[io.ComfyNode]] = [
     SketchEnergy,
     RestoreEnergy,
     Measure,
+    SnapPalette,
     FuseSources,
     JointSourceFusion,
     FusionDecode,

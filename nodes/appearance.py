@@ -6,20 +6,19 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..energies.embedding import IMAGE_WINDOW, TEXT_WINDOW, image_similarity, text_distance
-from ..energies.palette import PALETTE_WINDOW, colors_of, palette
 from ..energies.style import STYLE_WINDOW, style
 from ..host.library import as_network
-from ..imaging.color_text import parse_colors
 from .images import to_reference
 from .node import NetworkSocket, Node, number
 from .terms import ENERGIES, chained, energy_output, ignore_input, term_inputs, tower_input
 
 
 class StyleEnergy(Node):
-    """Pulls toward the brushwork, texture and colours of a reference.
+    """Paints the picture with the strokes, texture and colours of a reference, and keeps its subject.
 
-    Expect the reference's surface and colours, not its painter's way of drawing things. Start earlier (0.2) to let the
-    style reshape the subject, or later (0.65) to protect it. Use `ignore` to leave out a frame or a signature.
+    Expect the reference's surface and colours, not its painter's way of drawing things. A `weight` of 0.3 is a light touch,
+    and 3 a full repainting. Most of the painting happens at the very end, so leave `end_percent` at 1. Connect `detector`
+    for portraits, and use `ignore` to leave out a frame or a signature.
     """
 
     TITLE, GROUP = "Style Energy", ENERGIES
@@ -27,44 +26,23 @@ class StyleEnergy(Node):
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
         return [
-            tower_input("A vision transformer, such as CLIP ViT-B/16."),
+            tower_input("VGG-16 paints best. CLIP and DINOv2 work too."),
             io.Image.Input("image", tooltip="The style. A batch counts as one pooled style."),
             ignore_input(),
             number("color", 1.0, 0, 1, "How far the reference's colours come along. 0 keeps the prompt's."),
-            *term_inputs(**STYLE_WINDOW),
-        ], [energy_output()]
-
-    @classmethod
-    def run(cls, network: Any, image: Tensor, color: float, ignore: Tensor | None = None, **term: Any) -> tuple[Any, ...]:
-        return (chained(*style(as_network(network).part("texture"), to_reference(image, ignore), color), **term),)
-
-
-class PaletteEnergy(Node):
-    """Pulls toward a set of colours in given shares, typed or taken from a picture. Needs no network.
-
-    Colours without a share split what the others leave. Include a dark and a light colour, or the picture loses its
-    contrast. Guidance gets close to the colours but does not lock them. Chain nodes with masks for a palette per region.
-    """
-
-    TITLE, GROUP = "Palette Energy", ENERGIES
-
-    @classmethod
-    def sockets(cls) -> tuple[list[Any], list[Any]]:
-        tooltip = "Hex codes, rgb() or CSS names, each with an optional share, such as '#264653 60%, tomato'. Unused if an image is connected."
-        return [
-            io.String.Input("colors", default="#264653 40%, #2a9d8f, #e9c46a, #e76f51", multiline=True, tooltip=tooltip),
-            io.Image.Input(
-                "image", optional=True, tooltip="A picture whose colours are the palette, in place of the typed ones."
+            *term_inputs(STYLE_WINDOW),
+            NetworkSocket.Input(
+                "detector", optional=True, tooltip="The YuNet face detector. With it, faces are painted more gently."
             ),
-            ignore_input(),
-            *term_inputs(**PALETTE_WINDOW),
         ], [energy_output()]
 
     @classmethod
-    def run(cls, colors: str, image: Tensor | None = None, ignore: Tensor | None = None, **term: Any) -> tuple[Any, ...]:
-        if image is None:
-            return (chained(palette(*parse_colors(colors)), **term),)
-        return (chained(palette(*colors_of(to_reference(image, ignore)), "palette (from the image)"), **term),)
+    def run(
+        cls, network: Any, image: Tensor, color: float, ignore: Tensor | None = None, detector: Any = None, **term: Any
+    ) -> tuple[Any, ...]:
+        texture, strokes = (as_network(network).part(role) for role in ("texture", "strokes"))
+        terms = style(texture, strokes, to_reference(image, ignore), color, detector and detector.part("faces", "detector"))
+        return (chained(*terms, **term),)
 
 
 class TextEnergy(Node):
@@ -81,7 +59,7 @@ class TextEnergy(Node):
         return [
             NetworkSocket.Input("network", tooltip="A CLIP or SigLIP model with its text encoder."),
             io.String.Input("text", default="a sunflower", multiline=True, tooltip="What the picture should show."),
-            *term_inputs(**TEXT_WINDOW),
+            *term_inputs(TEXT_WINDOW),
         ], [energy_output()]
 
     @classmethod
@@ -106,7 +84,7 @@ class ImageEnergy(Node):
             tower_input("An image encoder, such as DINOv2 or CLIP."),
             io.Image.Input("image", tooltip="What the picture should resemble. A batch counts as one pooled target."),
             ignore_input(),
-            *term_inputs(**IMAGE_WINDOW),
+            *term_inputs(IMAGE_WINDOW),
         ], [energy_output()]
 
     @classmethod

@@ -11,7 +11,7 @@ from .node import NetworkSocket, Node
 class LoadNetwork(Node):
     """Loads a network from models/figd or models/clip_vision, whatever its file is called.
 
-    CLIP ViT-B/16 serves Style, Text and Image Similarity; DINOv2 serves Image Similarity and Map; Face ID needs AuraFace
+    VGG-16 serves Style; CLIP ViT-B/16 serves Text and Image Similarity; DINOv2 serves Image Similarity and Map; Face ID needs AuraFace
     and YuNet. Nothing is downloaded unless you pick a `download` entry. Only the layers that a graph uses reach the GPU.
     """
 

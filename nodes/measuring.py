@@ -34,7 +34,7 @@ class Measure(Node):
 
     @classmethod
     def run(cls, image: Tensor, energy: Chain) -> tuple[Any, ...]:
-        terms = [term for term in to_terms(energy) if term.why_idle is None]
+        terms = [term for term in to_terms(energy) if term.why_idle is None and not term.helper]
         if not terms:
             raise ValueError("Every energy has weight 0 or an empty mask, so there is nothing to score by.")
         energies = measure(to_image(image, "image")[0], terms)
@@ -44,6 +44,6 @@ class Measure(Node):
         lines = []
         for rank, index in enumerate(order.tolist(), 1):
             values = zip(terms, energies[index].tolist(), strict=True)
-            figures = (f"{term.name}: {term.absent if math.isnan(value) else f'{value:.4g}'}" for term, value in values)
+            figures = (f"{term.name}: {term.energy.absent if math.isnan(value) else f'{value:.4g}'}" for term, value in values)
             lines.append(f"{rank}. picture {index + 1}, {', '.join(figures)}")
         return image[order], "\n".join(lines)

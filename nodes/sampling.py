@@ -4,8 +4,9 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from ..host import decoders, patching, plan
-from ..samplers.guide import METHODS
+from ..host import decoders, patching
+from ..samplers import options
+from ..samplers.methods import METHODS
 from .node import EnergySocket, Node, OptionsSocket, number
 from .terms import Chain, to_terms
 
@@ -13,7 +14,7 @@ from .terms import Chain, to_terms
 def _guidance_inputs() -> list[Any]:
     return [
         io.Vae.Input("vae", tooltip="The model's VAE. Guidance looks through it when no tiny decoder is installed."),
-        EnergySocket.Input("energy", tooltip="What to steer toward: the last of a chain of energy nodes."),
+        EnergySocket.Input("energy", optional=True, tooltip="What to steer toward: the last of a chain of energy nodes."),
         number("strength", 1.0, 0, 10, "Scales every energy. 1 is a good start; 0 gives exactly the stock result."),
         OptionsSocket.Input("options", optional=True, tooltip="From FIGD Options: another method or decoder."),
     ]
@@ -48,7 +49,7 @@ class KSampler(Node):
         ]
 
     @classmethod
-    def run(cls, model: Any, vae: Any, energy: Chain, strength: float, options: Any = None, **stock: Any) -> tuple[Any, ...]:
+    def run(cls, model: Any, vae: Any, strength: float, energy: Chain = (), options: Any = None, **stock: Any) -> tuple[Any, ...]:
         reports = ["FIGD: no step was guided.\nWarning: the sampler took no steps. Raise 'denoise'."]
         latent = patching.sample(patching.with_guidance(model, vae, to_terms(energy), strength, options), reports.append, **stock)
         return latent, reports[-1]
@@ -70,7 +71,7 @@ class ApplyGuidance(Node):
         ]
 
     @classmethod
-    def run(cls, model: Any, vae: Any, energy: Chain, strength: float, options: Any = None) -> tuple[Any, ...]:
+    def run(cls, model: Any, vae: Any, strength: float, energy: Chain = (), options: Any = None) -> tuple[Any, ...]:
         return (patching.with_guidance(model, vae, to_terms(energy), strength, options),)
 
 
@@ -86,7 +87,7 @@ class Options(Node):
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
-        default = plan.Options()
+        default = options.Options()
         return [
             io.Combo.Input(
                 "method",
@@ -100,13 +101,17 @@ class Options(Node):
             ),
             io.Int.Input(
                 "inner_steps",
-                default=1,
+                default=default.inner_steps,
                 min=1,
                 max=16,
                 tooltip="With 'figd': splits each push into this many, measuring anew for each.",
             ),
             io.Int.Input(
-                "time_travel", default=1, min=1, max=10, tooltip="Takes each step of the travel window this many times. 1 is off."
+                "time_travel",
+                default=default.time_travel,
+                min=1,
+                max=10,
+                tooltip="Takes each step of the travel window this many times. 1 is off.",
             ),
             number("travel_start", default.travel_start, 0, 1, "Where in the noise schedule time travel starts."),
             number("travel_end", default.travel_end, 0, 1, "Where it stops."),
@@ -117,9 +122,9 @@ class Options(Node):
 
     @classmethod
     def run(cls, **settings: Any) -> tuple[Any, ...]:
-        options = plan.Options(**settings)
-        if options.time_travel > 1 and options.travel_start >= options.travel_end:
+        chosen = options.Options(**settings)
+        if chosen.time_travel > 1 and chosen.travel_start >= chosen.travel_end:
             raise ValueError("The travel window is empty. Set travel_start below travel_end.")
-        if options.inner_steps > 1 and options.method != "figd":
-            raise ValueError(f"'{options.method}' has no inner steps. Set 'inner_steps' to 1, or pick 'figd'.")
-        return (options,)
+        if chosen.inner_steps > 1 and chosen.method != "figd":
+            raise ValueError(f"'{chosen.method}' has no inner steps. Set 'inner_steps' to 1, or pick 'figd'.")
+        return (chosen,)

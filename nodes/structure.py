@@ -31,7 +31,7 @@ class FaceEnergy(Node):
             NetworkSocket.Input("network", tooltip="A face identity network: AuraFace, or an ArcFace .onnx file."),
             NetworkSocket.Input("detector", tooltip="The YuNet face detector."),
             io.Image.Input("image", tooltip="One or several photos of the person."),
-            *term_inputs(**FACE_WINDOW),
+            *term_inputs(FACE_WINDOW),
         ], [energy_output(), io.Image.Output(display_name="face", tooltip="The face that was found in each photo, aligned.")]
 
     @classmethod
@@ -56,7 +56,7 @@ class MapEnergy(Node):
             tower_input("A SegFormer parser, Depth Anything, or a vision transformer such as DINOv2."),
             io.Image.Input("image", tooltip="A picture with the wanted layout: a photo, not a ready-made map."),
             NetworkSocket.Input("detector", optional=True, tooltip="YuNet, to compare only the two faces, wherever they are."),
-            *term_inputs(**MAP_WINDOW),
+            *term_inputs(MAP_WINDOW),
         ], [energy_output(), io.Image.Output(display_name="map", tooltip="The reference's map, in false colour.")]
 
     @classmethod
@@ -84,7 +84,7 @@ class SketchEnergy(Node):
             io.Image.Input("image", tooltip="A drawing, dark on light or light on dark, or a photo."),
             NetworkSocket.Input("network", optional=True, tooltip="A line drawing network, in place of the plain edge filter."),
             ignore_input(),
-            *term_inputs(**SKETCH_WINDOW),
+            *term_inputs(SKETCH_WINDOW),
         ], [energy_output(), io.Image.Output(display_name="lines", tooltip="The lines that it will follow.")]
 
     @classmethod
@@ -121,7 +121,7 @@ class RestoreEnergy(Node):
                 "The factor of the downscale, or the radius of the blur, in pixels of the new picture.",
                 0.5,
             ),
-            *term_inputs(**RESTORE_WINDOW),
+            *term_inputs(RESTORE_WINDOW),
         ], [energy_output()]
 
     @classmethod

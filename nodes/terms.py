@@ -6,7 +6,7 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..energies.term import Term
+from ..energies.term import Term, Window
 from .images import is_placeholder, to_mask
 from .node import EnergySocket, NetworkSocket, number
 
@@ -26,17 +26,17 @@ def ignore_input() -> Any:
     )
 
 
-def term_inputs(start: float, end: float) -> list[Any]:
+def term_inputs(window: Window) -> list[Any]:
     return [
         number("weight", 1.0, -10, 10, "How hard this energy pulls. 0 turns it off; below 0 it pushes away."),
         number(
             "start_percent",
-            start,
+            window.start,
             0,
             1,
-            "Where in the noise schedule it starts, as on Apply ControlNet. Earlier changes the layout more.",
+            "When it starts, from 0 (pure noise) to 1 (the finished picture). Earlier changes the layout more.",
         ),
-        number("end_percent", end, 0, 1, "Where it stops. Later changes the fine detail more."),
+        number("end_percent", window.end, 0, 1, "When it stops. Later changes the fine detail more."),
         io.Mask.Input("mask", optional=True, tooltip="Where in the new picture the energy is measured and acts."),
         EnergySocket.Input("energy", optional=True, tooltip="Earlier energies, to guide by together with this one."),
     ]
@@ -49,12 +49,11 @@ def energy_output() -> Any:
 def chained(
     *terms: Term, weight: float, start_percent: float, end_percent: float, mask: Tensor | None = None, energy: Chain | None = None
 ) -> Chain:
-    """`energy`, and then `terms` with the node's settings. Those after the first are its helpers, and may end sooner."""
-    ends = [end_percent, *(min(helper.end, end_percent) if helper.end > start_percent else end_percent for helper in terms[1:])]
-    new = [
-        term._replace(weight=weight, start=start_percent, end=end, mask=mask)._asdict()
-        for term, end in zip(terms, ends, strict=True)
-    ]
+    """`energy`, and then `terms` with the node's settings. A helper keeps its share of the weight, and may end sooner."""
+    new = []
+    for term in terms:
+        end = min(term.window.end, end_percent) if term.helper and term.window.end > start_percent else end_percent
+        new.append(term._replace(weight=weight * term.weight, window=Window(start_percent, end), mask=mask).as_dict())
     to_terms(new)
     return *(energy or ()), *new
 
@@ -64,14 +63,14 @@ def to_terms(chain: Chain) -> list[Term]:
     terms = []
     for entry in chain:
         try:
-            term = Term(**entry)
+            term = Term.from_dict(entry)
         except TypeError as error:
             raise ValueError(f"'energy' holds an entry that is not a term ({error}). See docs/extending.md.") from error
-        if not 0 <= term.start < term.end <= 1:
+        if not 0 <= term.window.start < term.window.end <= 1:
             raise ValueError(
-                f"The window of {term.name}, {term.start:g} to {term.end:g}, is empty. Set start_percent below end_percent."
+                f"The window of {term.name}, {term.window.start:g} to {term.window.end:g}, is empty. Set start_percent below end_percent."
             )
-        if is_placeholder(term.mask):
+        if is_placeholder(term.mask) and not term.helper:
             term = term._replace(notes=(*term.notes, "its mask is Load Image's unpainted placeholder, so it acts everywhere."))
         terms.append(term._replace(mask=to_mask(term.mask, "mask")))
     return terms

@@ -1,0 +1,118 @@
+"""The loss that Style descends on: the reference's strokes, and an anchor to the subject."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..imaging.reference import Reference
+from ..imaging.resample import crop, resize, shake, squares
+from ..imaging.transport import sample_places
+from .energy import draw_jitter
+
+# For each of the network's four layers, fine to coarse. Gram matrices demand every motif somewhere, which on the coarse layers
+# would put a star on a cheek. Nearest features let each place take what suits it.
+GRAM_WEIGHTS = (1.0, 1.0, 0.3, 0.3)
+NEAREST_WEIGHTS = (0.0, 0.0, 4.0, 4.0)
+MEAN_WEIGHT = 2.0
+# A reference feature that already has a close match is handicapped by this much, or a few would be used everywhere.
+HANDICAP = 0.5
+MOST_PLACES, CANDIDATES = 2**16, 1024
+# A transformer's crops move by this share of their side with every update, so that its patch grid leaves no mark.
+SHIFT, REFERENCE_DRAWS = 0.035, 4
+LEAST_SIDE = 16  # three poolings must leave something
+
+
+class StrokeNetwork(Protocol):
+    """Gives four maps (N, C, h, w), fine to coarse."""
+
+    side: int
+    any_size: bool
+
+    def __call__(self, image: Tensor) -> Sequence[Tensor]: ...
+
+
+class Layer(NamedTuple):
+    features: Tensor  # (places, C)
+    weights: Tensor  # (places,); they sum to 1
+
+
+class Target(NamedTuple):
+    """One layer of the reference, standardised: f -> f * scale - mean."""
+
+    scale: Tensor
+    mean: Tensor
+    gram: Tensor
+    candidates: Tensor  # (CANDIDATES, C), of unit length
+
+
+def layers_of(network: StrokeNetwork, image: Tensor, mask: Tensor, jitter: Tensor, across: int) -> list[Layer]:
+    """The features of `image` (1, 3, H, W), weighted by `mask`. A transformer sees `across` squares along the short side."""
+    if network.any_size:
+        views = resize(image, (max(image.shape[2], LEAST_SIDE), max(image.shape[3], LEAST_SIDE)))
+    else:
+        boxes = shake(image.new_tensor(squares((0, 0, image.shape[2], image.shape[3]), across)), jitter, SHIFT)
+        views, mask = (crop(planes, boxes, (network.side, network.side))[0] for planes in (image, mask))
+    layers = []
+    for maps in network(views):
+        weights = resize(mask, (maps.shape[2], maps.shape[3])).flatten()
+        layers.append(Layer(maps.movedim(1, -1).flatten(0, 2).float(), weights / weights.sum().clamp(min=1e-12)))
+    return layers
+
+
+def _target(features: Tensor) -> Target:
+    # Without this, a few loud channels would be the whole Gram matrix. The floor keeps silent ones silent.
+    scale = (features.var(0) + 0.05 * features.var(0).mean() + 1e-12).rsqrt()
+    mean = (features * scale).mean(0)
+    features = features * scale - mean
+    candidates = features[sample_places(features.new_ones(len(features)), CANDIDATES)]
+    return Target(scale, mean, features.T @ features / len(features), F.normalize(candidates, dim=1))
+
+
+def targets_of(network: StrokeNetwork, reference: Reference, across: int) -> list[Target]:
+    """Each picture of a batch counts equally."""
+    pictures = reference.each()
+    jitters = draw_jitter(1 if network.any_size else max(1, REFERENCE_DRAWS // len(pictures))).to(reference.image.device)
+    most = MOST_PLACES // (len(pictures) * len(jitters))
+    sampled = [
+        [
+            features[sample_places(weights, min(len(weights), most))]
+            for features, weights in layers_of(network, image, keep, jitter, across)
+        ]
+        for image, keep in pictures
+        for jitter in jitters
+    ]
+    return [_target(torch.cat(features)) for features in zip(*sampled, strict=True)]
+
+
+def _nearest_distance(features: Tensor, weights: Tensor, candidates: Tensor) -> Tensor:
+    """The mean of 1 - cos(f, c), where c is the candidate most like f."""
+    features = F.normalize(features, dim=1)
+    with torch.no_grad():
+        similarity = (features * (weights > 0)[:, None]) @ candidates.T
+        chosen = candidates[(similarity - HANDICAP * similarity.amax(0)).argmax(1)]
+    return weights @ (1 - (features * chosen).sum(1))
+
+
+def stroke_distance(layers: Sequence[Layer], targets: Sequence[Target]) -> Tensor:
+    """Over the layers, the weighted sum of |G - G_ref| / |G_ref| + MEAN_WEIGHT |mean f| / sqrt(tr G_ref), and of the nearest distance."""
+    parts = []
+    for (features, weights), target, gram_weight, nearest_weight in zip(
+        layers, targets, GRAM_WEIGHTS, NEAREST_WEIGHTS, strict=True
+    ):
+        features = torch.addcmul(-target.mean, features, target.scale)
+        gram = (features * weights[:, None]).T @ features
+        parts.append(gram_weight * (gram - target.gram).norm() / target.gram.norm())
+        parts.append(gram_weight * MEAN_WEIGHT * (weights @ features).norm() / target.gram.trace().sqrt())
+        if nearest_weight:
+            parts.append(nearest_weight * _nearest_distance(features, weights, target.candidates))
+    return torch.stack(parts).sum()
+
+
+def subject_distance(layer: Layer, anchor: Layer) -> Tensor:
+    """1 - cosine between centred features, place by place. The anchor's salient places, such as eyes and outlines, count most."""
+    ours, theirs = (features - weights @ features for features, weights in (layer, anchor))
+    salience = anchor.weights * theirs.square().sum(1)
+    return salience @ (1 - F.cosine_similarity(ours, theirs)) / salience.sum().clamp(min=1e-12)

@@ -1,0 +1,76 @@
+"""The networks and memory of one guided run, under ComfyUI's model management."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import comfy.model_management as management
+import torch
+from torch import Tensor
+
+from ..energies.term import Term
+from ..imaging.tiles import LEAST_SIDE, tiled
+from ..samplers.objective import Codec
+from .decoders import Decoding
+from .memory import Reservation, backward_allowance, managed, thaw
+
+Result = TypeVar("Result")
+
+# What a term holds for each pixel of the picture, beside its networks: about four float RGB copies.
+BYTES_PER_PIXEL = 48
+
+
+class Workspace:
+    """`needs_gradient` says whether a term will differentiate the decoder, and `extra` is more bytes to reserve."""
+
+    def __init__(
+        self, terms: Sequence[Term], decoding: Decoding, model: Any, shape: torch.Size, needs_gradient: bool, extra: int
+    ) -> None:
+        self.decoding, self.cells = decoding, shape[-2:].numel()
+        self.modules = list(dict.fromkeys([*decoding.tiny, *(module for term in terms for module in term.energy.models)]))
+        allowance = backward_allowance(model.load_device)
+        self.most_cells = allowance // decoding.bytes_per_cell
+        patchers = set(map(managed, self.modules))
+        size = extra + sum(term.energy.memory + BYTES_PER_PIXEL * self.cells * decoding.scale**2 for term in terms)
+        if decoding.tiny or needs_gradient:
+            size += min(self.cells * decoding.bytes_per_cell, allowance)
+        if needs_gradient and not decoding.tiny:
+            patchers.add(decoding.vae.patcher)
+        self.reservation = Reservation(patchers, size)
+        self._sampling_memory = size + model.model.memory_required([2 * shape[0], *shape[1:]])
+
+    def codec(self) -> Codec:
+        """Call it once the run's models are loaded."""
+        decoding, loaded = self.decoding, management.loaded_models(only_currently_used=True)
+        thaw(self.modules)
+
+        def by_vae(call: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+            def reloading(tensor: Tensor) -> Tensor:
+                # The VAE loads itself, and may push the run's models out to make room. A ControlNet with a VAE does the same.
+                with torch.inference_mode():
+                    result = call(tensor)
+                    management.load_models_gpu(loaded, memory_required=self._sampling_memory)
+                thaw(self.modules)
+                return result.to(tensor.device, copy=True)
+
+            return reloading
+
+        def differentiable(latent: Tensor) -> Tensor:
+            return tiled(decoding.differentiable_decode, self.most_cells)(latent)
+
+        decode = differentiable if decoding.tiny else by_vae(decoding.vae_decode)
+        return Codec(decode, by_vae(decoding.vae_encode), differentiable, decoding.scale, bool(decoding.tiny))
+
+    def attempt(self, work: Callable[[], Result]) -> Result:
+        """`work()`. If that runs out of memory, it is tried again with the decoder in smaller tiles."""
+        while True:
+            management.throw_exception_if_processing_interrupted()
+            try:
+                return work()
+            except torch.OutOfMemoryError:
+                if min(self.most_cells, self.cells) <= LEAST_SIDE**2:
+                    raise
+            # Out here the exception, which held on to the failed pass's tensors, is gone.
+            logging.warning("FIGD: out of memory; decoding in smaller tiles.")
+            self.most_cells = min(self.most_cells, self.cells) // 2
+            management.soft_empty_cache()

@@ -1,0 +1,138 @@
+"""The nodes for colour: a palette, snapping to it, and keeping a picture's own colours."""
+
+from typing import Any
+
+import torch
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..energies.keep import KEEP_WINDOW, KEPT, keep_colors
+from ..energies.palette import LOOKS, PALETTE_WINDOW, Palette, palette
+from ..imaging.color_text import parse_colors
+from ..imaging.palettes import main_colors, snap, swatch, without_black_ground
+from .images import from_image, to_image, to_reference
+from .node import EnergySocket, Node, number
+from .terms import ENERGIES, Chain, chained, energy_output, ignore_input, term_inputs, to_terms
+
+BLACK_GROUND = "the pure black around 'image' was taken for a transparent ground, and left out. Connect Load Image's MASK to 'ignore' to be exact."
+
+
+class PaletteEnergy(Node):
+    """Gives the picture a set of colours in given shares, typed or taken from a picture. Needs no network.
+
+    Colours without a share split what the others leave. Include a dark and a light colour, or the picture loses its
+    contrast. Below a `weight` of 1 the picture is only tinted; above it the colours lose their shading. Chain nodes with masks
+    for a palette per region. For exact colours, add Snap to Palette after VAE Decode.
+    """
+
+    TITLE, GROUP = "Palette Energy", ENERGIES
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        tooltip = "Hex codes, rgb() or CSS names, each with an optional share, such as '#264653 60%, tomato'. Unused if an image is connected."
+        look = "'natural' keeps each colour's light and shade, and 'flat' is a poster. 'hues only' keeps the picture's own lightness, and 'lightness only' its own hues."
+        return [
+            io.String.Input("colors", default="#264653 40%, #2a9d8f, #e9c46a, #e76f51", multiline=True, tooltip=tooltip),
+            io.Image.Input(
+                "image", optional=True, tooltip="A picture whose main colours are the palette, in place of the typed ones."
+            ),
+            ignore_input(),
+            *term_inputs(PALETTE_WINDOW),
+            io.Combo.Input("look", options=list(LOOKS), optional=True, tooltip=look),
+        ], [
+            energy_output(),
+            io.Image.Output(display_name="swatch", tooltip="The colours that it took, each as wide as its share."),
+        ]
+
+    @classmethod
+    def run(
+        cls, colors: str, image: Tensor | None = None, ignore: Tensor | None = None, look: str = LOOKS[0], **term: Any
+    ) -> tuple[Any, ...]:
+        if image is None:
+            taken = parse_colors(colors)
+            return chained(palette(*taken, look), **term), from_image(swatch(*taken))
+        reference = to_reference(image, ignore)
+        logo = without_black_ground(reference) if ignore is None and image.shape[-1] == 3 else None
+        taken = main_colors(logo or reference)
+        made = palette(*taken, look, "palette (from the image)")._replace(notes=(BLACK_GROUND,) if logo else ())
+        return chained(made, **term), from_image(swatch(*taken))
+
+
+class SnapPalette(Node):
+    """Makes every pixel exactly one of a palette's colours, with clean edges.
+
+    Put it after VAE Decode, and connect the same energy as the sampler has. Each palette is used inside its own mask, and
+    what no mask covers stays as it is. The shapes are cleanest when Palette Energy's `look` is `flat`.
+    """
+
+    TITLE = "Snap to Palette"
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [
+            io.Image.Input("image", tooltip="The decoded picture."),
+            EnergySocket.Input(
+                "energy", tooltip="A chain that holds one or more Palette Energies. Other energies are passed over."
+            ),
+            number("softness", 1.0, 0, 4, "How wide edges blend, in pixels. 0 leaves nothing but the exact colours."),
+        ], [io.Image.Output(tooltip="The picture in the palette's colours.")]
+
+    @classmethod
+    def run(cls, image: Tensor, energy: Chain, softness: float) -> tuple[Any, ...]:
+        palettes = [
+            (term, found) for term in to_terms(energy) if isinstance(found := term.energy.correct, Palette) and term.weight > 0
+        ]
+        if not palettes:
+            raise ValueError("'energy' holds no palette. Connect a Palette Energy with a weight above 0.")
+        pictures, alpha = to_image(image, "image")
+        results = []
+        for index, picture in enumerate(pictures.split(1)):
+            masks = torch.cat(
+                [term.canvas((picture.shape[2], picture.shape[3]), picture.device, index).mask for term, _ in palettes]
+            )
+            # A place goes to the one palette whose mask is strongest there, as a blend of two would be a colour of neither.
+            chosen = (masks + 1e-3 * (1 - masks.mean((2, 3), keepdim=True))).argmax(0)
+            snapped = picture
+            for place, (_, found) in enumerate(palettes):
+                snapped = torch.where(chosen == place, snap(picture, found.colors, softness), snapped)
+            results.append(picture.lerp(snapped, masks.sum(0).clamp(max=1)))
+        result = from_image(torch.cat(results))
+        return (result if alpha is None else torch.cat([result, alpha.movedim(1, -1)], -1),)
+
+
+class KeepEnergy(Node):
+    """Keeps a picture's colours where they are, while a second pass, an upscaler or an inpaint adds detail. Needs no network.
+
+    With no `image`, it keeps the picture that the sampler starts from. So one Apply FIGD Guidance follows every tile of an
+    upscaler and every crop of a detailer. Raise `scale` to leave the model more freedom.
+    """
+
+    TITLE, GROUP = "Keep Colours Energy", ENERGIES
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [
+            io.Image.Input(
+                "image",
+                optional=True,
+                tooltip="The picture whose colours to keep. By default, the one that the sampler starts from.",
+            ),
+            io.Combo.Input(
+                "keep",
+                options=list(KEPT),
+                tooltip="'colour' lets the model relight the picture, and 'light' lets it recolour it.",
+            ),
+            number(
+                "scale",
+                0.06,
+                0.01,
+                1,
+                "The size of the areas whose colour is held, as a share of the picture's side. Finer detail is free.",
+                0.01,
+            ),
+            *term_inputs(KEEP_WINDOW),
+        ], [energy_output()]
+
+    @classmethod
+    def run(cls, keep: str, scale: float, image: Tensor | None = None, **term: Any) -> tuple[Any, ...]:
+        return (chained(keep_colors(None if image is None else to_reference(image), keep, scale), **term),)

@@ -1,0 +1,124 @@
+"""Corrections: terms say which picture they want, and the latent moves by encode(wanted) - encode(decoded).
+
+The difference cancels most of what the autoencoder loses, and needs no backward pass through it.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count, groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..energies.energy import Corrector, Descent, Dose, Wanted
+from ..energies.term import Term
+from . import descent
+from .budget import share_out
+from .levels import Schedule
+from .nudge import is_absorbed
+from .objective import Codec, Figures, Objective, autograd
+
+
+class Draft:
+    """One picture under correction. It is encoded only when its latent is asked for."""
+
+    def __init__(self, latent: Tensor, codec: Codec) -> None:
+        self._codec = codec
+        self._start_from(latent)
+
+    def _start_from(self, latent: Tensor) -> None:
+        self._latent, self._decoded = latent, self._codec.decode(latent).clamp(0, 1)
+        self.image = self._decoded
+
+    def latent(self) -> Tensor:
+        if self.image is self._decoded:
+            return self._latent
+        return self._latent + self._codec.encode(self.image) - self._codec.encode(self._decoded)
+
+    def descend(self, stages: Sequence[Descent], freedom: Tensor, tick: Callable[[], None]) -> Tensor:
+        """Gives whether an update was dropped."""
+        latent, dropped = self.latent() if self._codec.tiny else None, []
+        for stage in stages:
+            if latent is None:
+                self.image, broken = descent.on_pixels(self.image, stage, freedom, tick)
+            else:
+                latent, broken = descent.on_latent(latent, self._codec.differentiable_decode, stage, freedom, tick)
+            dropped.append(broken)
+        if latent is not None:
+            self._start_from(latent)
+        return torch.stack(dropped).any()
+
+
+def _together(descents: Sequence[Descent], weights: Sequence[float], inner_steps: int) -> Descent:
+    """One descent on the weighted sum of the losses, so that two styles mix instead of painting over each other."""
+    return Descent(
+        lambda view: torch.stack([weight * each.loss(view) for each, weight in zip(descents, weights, strict=True)]).sum(0),
+        descents[0].size,
+        inner_steps * max(each.updates for each in descents),
+        max(each.rate for each in descents) / inner_steps**0.5,
+    )
+
+
+def _portions_due(term: Term) -> list[tuple[float, float]]:
+    portions, (start, end) = term.tuning.portions, term.window
+    # From the end backwards, so that a single correction comes last.
+    due = np.linspace(end, start, len(portions))[::-1].tolist()
+    return [(progress, portion / sum(portions)) for progress, portion in zip(due, portions, strict=True) if portion]
+
+
+class Corrections:
+    """The corrections of the `chosen` terms in one run. `work[k][step]` lists the portions of term k that fall to that step."""
+
+    def __init__(self, objective: Objective, chosen: Sequence[int], schedule: Schedule, inner_steps: int) -> None:
+        self.objective, self._schedule, self._inner_steps = objective, schedule, inner_steps
+        terms, absorbed = objective.terms, partial(is_absorbed, schedule)
+        self.work = {k: share_out(_portions_due(terms[k]), terms[k].window, schedule, absorbed, on_result=True) for k in chosen}
+        with autograd(False):
+            self._correctors: list[dict[int, Corrector]] = [
+                {k: correct(canvases[k]) for k in chosen if (correct := terms[k].energy.correct) and masks[k].any()}
+                for canvases, masks in zip(objective.canvases, objective.masks, strict=True)
+            ]
+
+    def __call__(self, latent: Tensor, number: int, active: Sequence[int]) -> tuple[Tensor, list[tuple[Sequence[int], Figures]]]:
+        """The clean prediction after the corrections of step `number`, and the figures before and after them."""
+        attempt = self.objective.runtime.attempt
+        rows = [attempt(partial(self._correct, row, latent[row, None], number, active)) for row in range(len(latent))]
+        changes, before, after, dropped = (torch.cat(parts) for parts in zip(*rows, strict=True))
+        norm, never = changes.flatten(1).norm(dim=1, keepdim=True).expand_as(before), torch.zeros_like(dropped)
+        figures = Figures(before, never, dropped | ~norm.isfinite(), norm, norm), Figures(after, never, never, norm, norm)
+        return latent + changes, [(active, each) for each in figures]
+
+    def _correct(self, row: int, latent: Tensor, number: int, active: Sequence[int]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        objective, correctors = self.objective, self._correctors[row]
+        ranks = {k: objective.terms[k].tuning.rank for k in active if k in correctors}
+        dropped = torch.zeros(1, len(objective.terms), dtype=torch.bool, device=objective.device)
+        with autograd(False):
+            draft = Draft(latent.clone(), objective.codec)
+            before = objective.energies(row, draft.image, active)
+            for _, group in groupby(sorted(ranks, key=ranks.__getitem__), ranks.__getitem__):
+                wanted = {k: correctors[k](draft.image, self._dose(k, number)) for k in group}
+                dropped[0, list(wanted)] = self._apply(wanted, draft, row)
+            # An encoder sees far, so its change is confined to the masks again.
+            change = torch.where(objective.regions[row, list(ranks)].sum(0) > 0, draft.latent() - latent, 0)
+            return change, before[None], objective.energies(row, draft.image, active)[None], dropped[:, list(active)]
+
+    def _dose(self, k: int, number: int) -> Dose:
+        return Dose(self.objective.terms[k].weight, sum(self.work[k][number]), lands=not is_absorbed(self._schedule, number))
+
+    def _apply(self, wanted: dict[int, Wanted], draft: Draft, row: int) -> Tensor:
+        """Blends what the terms of one rank want, each in its mask. Gives whether an update was dropped."""
+        masks, weights = self.objective.masks[row], {k: self.objective.terms[k].weight for k in wanted}
+        cover = torch.stack([masks[k] for k in wanted]).sum(0).clamp(max=1)
+        total = torch.stack([weights[k] * masks[k] for k in wanted]).sum(0).clamp(min=1e-12)
+        blend = {k: cover * weights[k] * masks[k] / total for k in wanted}
+        draft.image = draft.image + torch.stack([blend[k] * (wanted[k].image - draft.image) for k in wanted]).sum(0)
+        if not (descending := [k for k in wanted if wanted[k].descents]):
+            return cover.new_zeros((), dtype=torch.bool)
+        shares = [weights[k] / max(weights[k] for k in descending) for k in descending]
+        stages = [
+            _together(stage, shares, self._inner_steps) for stage in zip(*(wanted[k].descents for k in descending), strict=True)
+        ]
+        done, updates = count(1), sum(stage.updates for stage in stages)
+        freedom = torch.stack([blend[k] * wanted[k].freedom for k in descending]).sum(0)
+        return draft.descend(stages, freedom, lambda: self.objective.runtime.progress(next(done), updates))

@@ -18,7 +18,13 @@ from tools.layout import DEV
 from . import judges
 
 # The names under which Load Energy Network saves the downloads that the benchmarks use.
-DOWNLOADS = {"vit-base-patch16-224": "download: ViT-B/16", "dinov2-small": "download: DINOv2"}
+DOWNLOADS = {
+    "vgg16.safetensors": "download: VGG-16",
+    "clip-vit-b-16-openai.safetensors": "download: CLIP ViT-B/16",
+    "vit-base-patch16-224": "download: ViT-B/16",
+    "dinov2-small": "download: DINOv2",
+    "yunet_final.pth": "download: YuNet",
+}
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -3,13 +3,14 @@
 import asyncio
 import importlib
 import importlib.util
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from .layout import HOST, PACKAGE, ROOT
+from .layout import DATA, HOST, PACKAGE, ROOT
 from .pocket.install import install
 
 EXTRAS = [
@@ -27,10 +28,18 @@ EXTRAS = [
 ]
 
 
+def install_models(base: Path) -> None:
+    """The pocket model, and the photo model with its autoencoder if the evaluation files hold that."""
+    install(base)
+    shutil.copyfile(ROOT / "tools" / "photo_model.py", base / "custom_nodes" / "photo_model.py")
+    (base / "models" / "photo").mkdir(exist_ok=True)
+    for file in (DATA / "taef2").glob("*.pth"):
+        shutil.copyfile(file, base / "models" / "photo" / file.name)
+
+
 def boot(base: Path, *flags: str) -> None:
-    """Imports ComfyUI with its models under `base`, then the pocket model's shape, and the pack as `comfyui_figd`."""
-    if not (base / "custom_nodes" / "pocket_model.py").exists():
-        install(base)
+    """Imports ComfyUI with its models under `base`, then the two stand-in models, and the pack as `comfyui_figd`."""
+    install_models(base)
     # The pack has a `nodes` of its own, so the host goes first.
     sys.path.insert(0, str(HOST))
     arguments = importlib.import_module("comfy.cli_args")
@@ -41,7 +50,8 @@ def boot(base: Path, *flags: str) -> None:
     nodes = importlib.import_module("nodes")
     for extra in EXTRAS:
         asyncio.run(nodes.load_custom_node(str(HOST / "comfy_extras" / f"nodes_{extra}.py"), module_parent="comfy_extras"))
-    asyncio.run(nodes.load_custom_node(str(base / "custom_nodes" / "pocket_model.py")))
+    for stand_in in ("pocket_model.py", "photo_model.py"):
+        asyncio.run(nodes.load_custom_node(str(base / "custom_nodes" / stand_in)))
     spec = importlib.util.spec_from_file_location(PACKAGE, ROOT / "__init__.py", submodule_search_locations=[str(ROOT)])
     assert spec and spec.loader
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)

@@ -68,11 +68,11 @@ def sample(name: str) -> Image.Image:
     return Image.fromarray(getattr(data, name)()).convert("RGB")
 
 
-def as_tensor(image: Image.Image | Path, side: int | None = None) -> Tensor:
-    """A ComfyUI image (1, H, W, 3). `side` cuts out the central square at that size."""
+def as_tensor(image: Image.Image | Path, width: int | None = None, height: int | None = None) -> Tensor:
+    """A ComfyUI image (1, H, W, 3). With a `width`, the centre is cut out at that size: a square, unless `height` is given."""
     picture = (Image.open(image) if isinstance(image, Path) else image).convert("RGB")
-    if side:
-        picture = ImageOps.fit(picture, (side, side), Image.Resampling.LANCZOS)
+    if width:
+        picture = ImageOps.fit(picture, (width, height or width), Image.Resampling.LANCZOS)
     return torch.from_numpy(np.array(picture)).float()[None] / 255
 
 

@@ -20,10 +20,9 @@ from typing import Any, NamedTuple
 import torch
 from PIL import Image
 
-from .inprocess import defaults
+from .inprocess import defaults, install_models
 from .layout import HOST, copy_pack
 from .pictures import as_image, as_tensor
-from .pocket.install import install
 
 MOST_OUTPUTS = 4
 # The server is on this machine, whatever proxy the environment names.
@@ -139,7 +138,7 @@ class Server:
 
 def prepare(base: Path) -> None:
     """Makes `base` a ComfyUI base directory with the pocket model and the pack."""
-    install(base)
+    install_models(base)
     copy_pack(base / "custom_nodes")
     for folder in ("input", "user", "models/figd"):
         (base / folder).mkdir(exist_ok=True)

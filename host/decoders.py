@@ -1,6 +1,7 @@
 """The decoder that guidance looks through: the model's tiny one, or the connected VAE."""
 
 import weakref
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from ..imaging.precision import keeping_gradient_scale
-from ..imaging.tiles import Decoder
+from ..imaging.tiles import tiled
 from ..networks.downloads import TINY_DECODERS, fetch
 from ..networks.files import read_weights
-from ..networks.tiny import TinyDecoder
+from ..networks.tiny import UNTILED, TinyDecoder, TinyEncoder
 from .gradients import through_host
 from .memory import managed
 
@@ -22,7 +23,7 @@ CHOICES = ("auto", "tiny", "full", DOWNLOAD)
 # Values per output pixel that are held at the peak of a forward and backward pass.
 TINY_VALUES, FULL_VALUES = 480, 6600
 
-_tiny_decoders: weakref.WeakValueDictionary[tuple[Path, int], TinyDecoder] = weakref.WeakValueDictionary()
+_networks: weakref.WeakValueDictionary[tuple[Path, int, int], nn.Module] = weakref.WeakValueDictionary()
 
 
 class Decoding(NamedTuple):
@@ -31,10 +32,11 @@ class Decoding(NamedTuple):
     label: str
     vae: Any
     latent_format: Any
-    differentiable_decode: Decoder
+    differentiable_decode: Callable[..., Tensor]  # of a latent and, optionally, the most cells in a tile
     bytes_per_cell: int  # at the peak of its backward pass
     tiny: tuple[nn.Module, ...] = ()  # its networks, if it is not the VAE
     advice: str = ""
+    tiny_encode: Callable[[Tensor, int], Tensor] | None = None
 
     @property
     def scale(self) -> int:
@@ -82,28 +84,44 @@ def _full(latent_format: Any, vae: Any, advice: str = "") -> Decoding:
             image = vae.first_stage_model.decode(_for_vae(latent, latent_format, vae).to(vae.device, vae.vae_dtype))
             return (image[:, :3, 0] if image.ndim == 5 else image[:, :3]).to(latent.device)
 
-    def decode(latent: Tensor) -> Tensor:
-        return at_zero + (at_one - at_zero) * keeping_gradient_scale(raw, latent)
+    def decode(latent: Tensor, most_cells: int = UNTILED) -> Tensor:
+        return at_zero + (at_one - at_zero) * tiled(partial(keeping_gradient_scale, raw), most_cells)(latent)
 
     size = FULL_VALUES * int(vae.spacial_compression_decode()) ** 2 * vae.vae_dtype.itemsize
     return Decoding("the connected VAE", vae, latent_format, decode, size, advice=advice)
 
 
-def _tiny(path: Path, latent_format: Any, vae: Any) -> Decoding:
-    key = path, path.stat().st_mtime_ns
-    if (decoder := _tiny_decoders.get(key)) is None:
+def _installed(name: str) -> Path | None:
+    files = (file for file in folder_paths.get_filename_list("vae_approx") if Path(file).name.startswith(name))
+    return next((Path(folder_paths.get_full_path_or_raise("vae_approx", file)) for file in files), None)
+
+
+def _read(kind: Any, path: Path, channels: int) -> Any:
+    key = path, path.stat().st_mtime_ns, channels
+    if (network := _networks.get(key)) is None:
         try:
             with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
-                decoder = _tiny_decoders[key] = TinyDecoder(read_weights(path))
+                network = _networks[key] = kind(read_weights(path), channels)
         except Exception as error:
             raise ValueError(
-                f"{path} is damaged, or is not a tiny decoder. Delete it, or pick 'full' in FIGD Options."
+                f"{path} is damaged, or belongs to another model. Delete it, or pick 'full' in FIGD Options."
             ) from error
-    if decoder.channels != latent_format.latent_channels:
-        raise ValueError(f"{path} belongs to another model. Delete it, or pick 'full' in FIGD Options.")
-    managed(decoder)  # which settles its precision
-    size = TINY_VALUES * 64 * next(decoder.parameters()).element_size()
-    return Decoding(f"tiny ({path.name})", vae, latent_format, partial(keeping_gradient_scale, decoder), size, (decoder,))
+    managed(network)  # which settles its precision
+    return network
+
+
+def _tiny(path: Path, name: str, latent_format: Any, vae: Any) -> Decoding:
+    decoder = _read(TinyDecoder, path, latent_format.latent_channels)
+    size = TINY_VALUES * decoder.scale**2 * next(decoder.parameters()).element_size()
+
+    def decode(latent: Tensor, most_cells: int = UNTILED) -> Tensor:
+        return keeping_gradient_scale(partial(decoder, most_cells=most_cells), latent)
+
+    decoding = Decoding(f"tiny ({path.name})", vae, latent_format, decode, size, (decoder,))
+    if (encoder_path := _installed(name.replace("_decoder", "_encoder"))) is None:
+        return decoding
+    encoder = _read(TinyEncoder, encoder_path, latent_format.latent_channels)
+    return decoding._replace(label=f"tiny ({path.name}, {encoder_path.name})", tiny=(decoder, encoder), tiny_encode=encoder)
 
 
 def choose(model: Any, vae: Any, choice: str) -> Decoding:
@@ -112,16 +130,14 @@ def choose(model: Any, vae: Any, choice: str) -> Decoding:
     if choice == "full":
         return _full(latent_format, vae)
     name = latent_format.taesd_decoder_name or ""
-    # Video models and Flux 2 name tiny decoders of other layouts.
-    if not name.endswith("_decoder") or latent_format.latent_channels > 16:
+    if not name.endswith("_decoder"):
         if choice == "auto":
             return _full(latent_format, vae)
         raise ValueError("This model has no tiny decoder that guidance can use. Set 'decoder' to 'auto' in FIGD Options.")
-    for file in folder_paths.get_filename_list("vae_approx"):
-        if Path(file).name.startswith(name):
-            return _tiny(Path(folder_paths.get_full_path_or_raise("vae_approx", file)), latent_format, vae)
+    if path := _installed(name):
+        return _tiny(path, name, latent_format, vae)
     if choice == DOWNLOAD and name in TINY_DECODERS:
-        return _tiny(fetch(TINY_DECODERS[name], Path(folder_paths.get_folder_paths("vae_approx")[0])), latent_format, vae)
+        return _tiny(fetch(TINY_DECODERS[name], Path(folder_paths.get_folder_paths("vae_approx")[0])), name, latent_format, vae)
     mend = f"put {name}.pth from https://github.com/madebyollin/taesd into models/vae_approx"
     if name in TINY_DECODERS:
         mend = f"set 'decoder' to '{DOWNLOAD}' in FIGD Options, or {mend}"

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..energies.term import Term
-from ..imaging.tiles import LEAST_SIDE, tiled
+from ..imaging.tiles import LEAST_SIDE
 from ..samplers.objective import Codec
 from .decoders import Decoding
 from .memory import Reservation, backward_allowance, managed, thaw
@@ -56,10 +56,15 @@ class Workspace:
             return reloading
 
         def differentiable(latent: Tensor) -> Tensor:
-            return tiled(decoding.differentiable_decode, self.most_cells)(latent)
+            return decoding.differentiable_decode(latent, self.most_cells)
+
+        def encode(image: Tensor) -> Tensor:
+            if decoding.tiny_encode is None:
+                return by_vae(decoding.vae_encode)(image)
+            return decoding.tiny_encode(image, self.most_cells).float()
 
         decode = differentiable if decoding.tiny else by_vae(decoding.vae_decode)
-        return Codec(decode, by_vae(decoding.vae_encode), differentiable, decoding.scale, bool(decoding.tiny))
+        return Codec(decode, encode, differentiable, decoding.scale, bool(decoding.tiny))
 
     def attempt(self, work: Callable[[], Result]) -> Result:
         """`work()`. If that runs out of memory, it is tried again with the decoder in smaller tiles."""

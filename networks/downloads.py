@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from safetensors.torch import load_file, save_file
 
-from .tiny import from_diffusers
+from .tiny import half_of
 
 
 class Download(NamedTuple):
@@ -87,6 +87,9 @@ def fetch(download: Download, folder: Path) -> Path:
                 f"Check the connection and queue again, or put {', '.join(download.files)} into {folder} yourself."
             ) from error
         if download.files == _TINY:
-            save_file(from_diffusers(load_file(file)), file := whole / download.saved_as)
+            both = load_file(file)
+            save_file(half_of(both, "encoder"), file := whole / download.saved_as.replace("_decoder", "_encoder"))
+            file.replace(folder / file.name)
+            save_file(half_of(both, "decoder"), file := whole / download.saved_as)
         (whole if len(download.files) > 1 else file).replace(target)
     return target

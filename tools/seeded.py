@@ -122,12 +122,13 @@ def vae(family: str) -> Any:
 
 
 def install_tiny_decoders(base: Path) -> None:
-    from comfy.taesd.taesd import Decoder
+    from comfy.taesd.taesd import Decoder, Encoder
 
     for name, channels in {"taesd": 4, "taesdxl": 4, "taesd3": 16, "taef1": 16}.items():
         weights = fill(Decoder(channels), 0.8).state_dict()
         weights["19.bias"] += 0.5
         save_file(weights, base / "models" / "vae_approx" / f"{name}_decoder.safetensors")
+        save_file(fill(Encoder(channels), 0.8).state_dict(), base / "models" / "vae_approx" / f"{name}_encoder.safetensors")
 
 
 def install_clip(path: Path) -> None:

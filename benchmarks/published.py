@@ -29,7 +29,7 @@ def gram_energy(network: Any, reference: Tensor, window: dict[str, float] = WIND
         del towers.blocks_of(tower.model)[GRAM_BLOCKS:]
 
     def gram(image: Tensor) -> Tensor:
-        tokens = pack("energies.view").keeping_gradient_scale(
+        tokens = pack("imaging.precision").keeping_gradient_scale(
             tower, pack("imaging.resample").resize(image, (tower.side, tower.side))
         )
         return tokens @ tokens.mT

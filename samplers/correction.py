@@ -19,6 +19,10 @@ from .levels import Schedule
 from .nudge import is_absorbed
 from .objective import Codec, Figures, Objective, autograd
 
+# With a tiny decoder, this share of the updates is made on the latent, last. They put back the strokes that encoding loses, but
+# each costs twice as much as one on the pixels, and far more in a large picture.
+ON_LATENT = 0.5
+
 
 class Draft:
     """One picture under correction. It is encoded only when its latent is asked for."""
@@ -38,15 +42,18 @@ class Draft:
 
     def descend(self, stages: Sequence[Descent], freedom: Tensor, tick: Callable[[], None]) -> Tensor:
         """Gives whether an update was dropped."""
-        latent, dropped = self.latent() if self._codec.tiny else None, []
-        for stage in stages:
-            if latent is None:
+        *early, last = stages
+        on_latent = min(last.updates, round(ON_LATENT * sum(stage.updates for stage in stages))) if self._codec.tiny else 0
+        dropped = []
+        for stage in (*early, last._replace(updates=last.updates - on_latent)):
+            if stage.updates:
                 self.image, broken = descent.on_pixels(self.image, stage, freedom, tick)
-            else:
-                latent, broken = descent.on_latent(latent, self._codec.differentiable_decode, stage, freedom, tick)
-            dropped.append(broken)
-        if latent is not None:
+                dropped.append(broken)
+        if on_latent:
+            decode = self._codec.differentiable_decode
+            latent, broken = descent.on_latent(self.latent(), decode, last._replace(updates=on_latent), freedom, tick)
             self._start_from(latent)
+            dropped.append(broken)
         return torch.stack(dropped).any()
 
 
@@ -92,8 +99,8 @@ class Corrections:
     def _correct(self, row: int, latent: Tensor, number: int, active: Sequence[int]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         objective, correctors = self.objective, self._correctors[row]
         ranks = {k: objective.terms[k].tuning.rank for k in active if k in correctors}
-        dropped = torch.zeros(1, len(objective.terms), dtype=torch.bool, device=objective.device)
         with autograd(False):
+            dropped = torch.zeros(1, len(objective.terms), dtype=torch.bool, device=objective.device)
             draft = Draft(latent.clone(), objective.codec)
             before = objective.energies(row, draft.image, active)
             for _, group in groupby(sorted(ranks, key=ranks.__getitem__), ranks.__getitem__):

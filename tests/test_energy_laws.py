@@ -8,18 +8,22 @@ import torch
 import kit
 from comfyui_figd.energies.dense import dense_map, face_map
 from comfyui_figd.energies.embedding import image_distance, text_distance
+from comfyui_figd.energies.energy import Canvas, View
 from comfyui_figd.energies.identity import aligned_faces, identity
-from comfyui_figd.energies.objective import Objective
-from comfyui_figd.energies.palette import colors_of, palette
+from comfyui_figd.energies.keep import keep_colors
+from comfyui_figd.energies.palette import palette
 from comfyui_figd.energies.restore import restore
 from comfyui_figd.energies.sketch import lines_of, sketch
-from comfyui_figd.energies.style import gram
-from comfyui_figd.energies.term import Canvas
-from comfyui_figd.energies.view import View
+from comfyui_figd.energies.style import style
+from comfyui_figd.energies.term import Window
 from comfyui_figd.imaging.faces import TEMPLATE
+from comfyui_figd.imaging.palettes import main_colors
 from comfyui_figd.imaging.reference import Reference
-from comfyui_figd.samplers.guide import Guide, Rule
-from comfyui_figd.samplers.levels import Estimate, Noise, Schedule
+from comfyui_figd.samplers.guide import Guide
+from comfyui_figd.samplers.levels import Estimate, Schedule
+from comfyui_figd.samplers.methods.figd import Figd
+from comfyui_figd.samplers.objective import PIXELS, Batch, Objective
+from comfyui_figd.samplers.options import Options
 from kit import CPU
 from tools import pictures
 
@@ -46,8 +50,9 @@ class FixedDetector:
 
 
 MAKERS = {
-    "style": lambda: gram(part("vit", "texture"), REFERENCE),
-    "palette": lambda: palette(*colors_of(REFERENCE)),
+    "style": lambda: style(part("vit", "texture"), part("vit", "strokes"), REFERENCE)[0],
+    "keep": lambda: keep_colors(REFERENCE, "colour and light", 0.06),
+    "palette": lambda: palette(*main_colors(REFERENCE)),
     "text": lambda: text_distance(part("clip", "embedding"), kit.network("clip").part("text")("a rose")),
     "image": lambda: image_distance(part("vit", "embedding"), REFERENCE),
     "face": lambda: identity(
@@ -68,7 +73,7 @@ def term(request):
 
 @pytest.fixture(scope="module")
 def loss(term):
-    return term.bind(Canvas.of(SIZE, CPU))
+    return term.energy.bind(Canvas.of(SIZE, CPU))
 
 
 def test_the_gradient_matches_finite_differences(loss):
@@ -96,12 +101,14 @@ def test_it_is_lowest_at_its_reference(term, loss):
 def test_it_moves_nothing_outside_its_mask(term):
     mask = torch.zeros(1, 1, *SIZE)
     mask[..., 16:64] = 1
-    terms, latent = [term._replace(mask=mask, start=0, end=1)], IMAGES[:1]
-    objective = Objective(terms, lambda z: z, latent, SIZE, shortcut=True)
-    guide = Guide(terms, objective, Schedule([0.8, 0.5, 0], Noise(), lambda percent: 1 - percent), Rule(), latent)
+    latent, schedule = IMAGES[:1], Schedule([0.8, 0.5, 0])
+    objective = Objective([term._replace(mask=mask, window=Window(0, 1))], PIXELS, Batch(0 * latent))
+    guide = Guide(Figd(objective, schedule, Options(), 0), schedule)
     guide(lambda x, sigma: Estimate(x), latent, torch.tensor([0.8]))
-    assert (guide.offset * mask).any() and not (guide.offset * (1 - mask)).any()
-    assert objective.measure(latent + 0.05 * guide.offset, guide._jitters[0]) < objective.measure(latent, guide._jitters[0])
+    change = guide.finish(latent) - latent
+    assert (change * mask).any()
+    assert not (change * (1 - mask)).any()
+    assert objective.measure(latent + 0.05 * change, [0]) < objective.measure(latent, [0])
 
 
 def test_the_backward_pass_uses_nothing_that_a_mac_lacks(loss):
@@ -116,8 +123,8 @@ def test_the_backward_pass_uses_nothing_that_a_mac_lacks(loss):
 def test_terms_on_one_network_share_its_pass_and_one_decode():
     encoder, calls = part("clip", "embedding"), []
     terms = [image_distance(encoder, REFERENCE), text_distance(encoder, torch.ones(16))]
-    objective = Objective(terms, lambda z: calls.append("decode") or z, IMAGES[:1], SIZE, shortcut=False)
+    objective = Objective(terms, PIXELS._replace(differentiable_decode=lambda z: calls.append("decode") or z), Batch(IMAGES[:1]))
     encoder.register_forward_hook(lambda *_: calls.append("network"))
-    reading = objective(IMAGES[:1], torch.rand(128, 4), (0, 1))
+    reading = objective.read(IMAGES[:1], torch.rand(128, 4), (0, 1))
     assert calls == ["decode", "network"]
     assert abs(kit.cosine(*reading.gradients[0])) < 0.99

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import kit
-from comfyui_figd.host import kept, probe, run
+from comfyui_figd.host import guiding
 from kit import custom, guided, options, palette, stock
 from tools.inprocess import call
 
@@ -75,7 +75,7 @@ def test_a_gradient_that_is_not_finite_skips_that_image_only_and_is_counted():
     latent, report = guided(sometimes, batch=2)
     assert torch.equal(latent[1], stock(batch=2)[1])
     assert torch.equal(latent[0], guided(custom(brightness, start=0.0, lands=True), batch=2)[0][0])
-    assert report.count("Warning") == 1 and "custom: the gradient was not finite in 6 of 12 updates" in report
+    assert report.count("Warning") == 1 and "custom: the gradient was not finite in 20 of 40 updates" in report
 
 
 def test_a_gradient_that_is_always_zero_is_reported():
@@ -87,17 +87,18 @@ def test_an_energy_without_a_gradient_is_an_error():
         guided(custom(lambda view: brightness(view).detach()))
 
 
-def test_the_fifth_run_equals_the_first_and_binds_nothing_again():
-    binds, energy = [], kit.style()
-    counted = (energy[0] | {"bind": lambda canvas: binds.append(1) or energy[0]["bind"](canvas)}, energy[1])
-    model = kit.patched(counted)
-    runs = [stock(model=model, sampler_name="euler_ancestral") for _ in range(5)]
-    assert torch.equal(runs[0], runs[4]) and binds == [1]
+def test_the_third_run_equals_the_first_and_encodes_the_reference_no_more():
+    energy, passes = kit.style(network=kit.fresh_network("vit")), []
+    model = kit.patched(energy)
+    energy[0]["models"][1].register_forward_hook(lambda *_: passes.append(1))
+    runs = [(stock(model=model, sampler_name="euler_ancestral"), len(passes)) for _ in range(3)]
+    assert torch.equal(runs[0][0], runs[2][0])
+    assert runs[2][1] - runs[1][1] == runs[1][1] - runs[0][1] < runs[0][1]
 
 
 def test_a_run_leaves_nothing_for_the_garbage_collector(monkeypatch):
-    made = []
-    monkeypatch.setattr(run, "BatchProbe", lambda *a, **k: made.append(weakref.ref(new := probe.BatchProbe(*a, **k))) or new)
+    made, objective = [], guiding.Objective
+    monkeypatch.setattr(guiding, "Objective", lambda *a: made.append(weakref.ref(new := objective(*a))) or new)
     gc.disable()
     try:
         guided(kit.style(), options=options(time_travel=2))
@@ -106,30 +107,19 @@ def test_a_run_leaves_nothing_for_the_garbage_collector(monkeypatch):
         gc.enable()
 
 
-def test_what_is_kept_goes_when_comfyui_unloads_or_drops_the_energy():
-    energy = kit.style()
-    model = kit.patched(energy)
-    stock(model=model)
-    assert kept._slot and energy[0]["models"][0] in [layer for p in management.loaded_models() for layer in p.model.children()]
-    management.unload_all_models()
-    assert not kept._slot
-    guided(energy)
-    del energy, model
-    gc.collect()
-    assert not kept._slot
-
-
 def test_memory_is_reserved_in_the_same_call_that_loads_the_model(monkeypatch):
     asked, load = [], management.load_models_gpu
     monkeypatch.setattr(
-        management, "load_models_gpu", lambda models, **k: asked.append((len(models), k["memory_required"])) or load(models, **k)
+        management,
+        "load_models_gpu",
+        lambda models, **k: asked.append((len(models), k.get("memory_required"))) or load(models, **k),
     )
     energy, _ = kit.style(), kit.settings()
     asked.clear()
     stock(steps=1, side=128)
     guided(energy, steps=1, side=128)
-    (plain_count, plain), (count, reserved) = asked
-    assert count == plain_count + 2 and reserved - plain > 128 * 128 * 1000
+    (plain_count, plain), (count, reserved) = asked[:2]
+    assert count == plain_count + 3 and reserved - plain > 128 * 128 * 1000
 
 
 def test_our_wrappers_pass_on_arguments_that_they_do_not_know():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import kit
-from comfyui_figd.samplers.guide import METHODS
+from comfyui_figd.samplers.methods import METHODS
 from kit import decoded, energy_of, gain, guided, options, palette, patched, stock
 from tools.inprocess import call
 from tools.pocket_flow import as_flow

@@ -62,7 +62,7 @@ def generated(studio: Studio, number: int) -> Subject:
         "model": studio.model,
         "latent_image": latent,
         "cfg": studio.arguments.cfg,
-        "sampler_name": "euler",
+        "sampler_name": "euler_ancestral",
         "scheduler": "normal",
     }
     for seed in range(10 * number, 10 * number + 10):

@@ -58,6 +58,7 @@ class Reservation:
 
     def __init__(self, patchers: Iterable[Any], size: int) -> None:
         self.patchers, self.size = patchers, size
+        self.loaded: list[Any] = []  # all that the run loaded, ControlNets included
 
     def get_models(self) -> list[Any]:
         return list(self.patchers)
@@ -70,5 +71,6 @@ class Reservation:
         # Hosts that spread a model over several GPUs would copy a ControlNet to each.
         multi_gpu = model.get_additional_models_with_key("multigpu")
         entry = {"additional_models": self.get_models()} if multi_gpu else {"control": self}
-        inner, _, *rest = executor(model, shape, {**conds, "figd": [entry]}, *args, **kwargs)
-        return inner, conds, *rest
+        inner, _, others, *rest = executor(model, shape, {**conds, "figd": [entry]}, *args, **kwargs)
+        self.loaded = [model, *others]
+        return inner, conds, others, *rest

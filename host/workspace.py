@@ -41,7 +41,7 @@ class Workspace:
 
     def codec(self) -> Codec:
         """Call it once the run's models are loaded."""
-        decoding, loaded = self.decoding, management.loaded_models(only_currently_used=True)
+        decoding, loaded = self.decoding, self.reservation.loaded
         thaw(self.modules)
 
         def by_vae(call: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:

@@ -1,4 +1,4 @@
-"""Finding a face and cutting it out, in tensors alone, so that no step waits for the GPU."""
+"""Finding faces and cutting them out. What runs during sampling is in tensors alone, so that no step waits for the GPU."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .face_search import LEAST_SCORE, Detector, candidates, confirmed
+from .face_photos import largest_face
+from .face_search import LEAST_SCORE, SURROUNDINGS, Detector, candidates, confirmed, is_central
 from .reference import Reference
 from .resample import Box, crop, tent
 
-LEAST_REFERENCE_SCORE = 0.8
 # Where identity networks expect the eyes, the nose and the mouth's corners, as (x, y) in a square of 112.
 TEMPLATE = ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041))
 
@@ -28,6 +28,17 @@ class Face(NamedTuple):
         """A square box around the face, (B, 1, 4)."""
         side = (self.corners[:, 1] - self.corners[:, 0]).amax(1, keepdim=True).clamp(min=4) * margin
         return torch.cat([self.corners.mean(1).flip(1) - side / 2, side, side], 1)[:, None]
+
+
+def _closer(detector: Detector, image: Tensor, face: Face) -> Face:
+    """`face` with the box and landmarks that a close-up gives. In a view of the whole picture, a small face's are rough."""
+    frame = face.square(SURROUNDINGS)
+    found = detector(crop(image, frame, (detector.side, detector.side))[:, 0].clamp(0, 1))
+    score, best = (found[..., 14] * is_central(found)).max(1)
+    points = found[torch.arange(len(image), device=image.device), best, :14].unflatten(1, (7, 2))
+    points = points * frame[..., 2:] + frame[..., :2].flip(-1)
+    points = torch.where(score[:, None, None] > LEAST_SCORE, points, torch.cat([face.corners, face.landmarks], 1))
+    return Face(points[:, :2], points[:, 2:], face.score)
 
 
 def finder(detector: Detector, mask: Tensor, box: Box) -> Callable[[Tensor], Face]:
@@ -49,7 +60,9 @@ def finder(detector: Detector, mask: Tensor, box: Box) -> Callable[[Tensor], Fac
             # Among faces that are equally certain, the largest is meant.
             best = (scores * (1 + 0.1 * (points[:, :, 1, 1] - points[:, :, 0, 1]).clamp(0, sides[0]) / sides[0])).argmax(1)
             rows = torch.arange(len(image), device=image.device)
-            return Face(points[rows, best, :2], points[rows, best, 2:], scores[rows, best])
+            return _closer(
+                detector, image.detach().float(), Face(points[rows, best, :2], points[rows, best, 2:], scores[rows, best])
+            )
 
     return find
 
@@ -70,15 +83,18 @@ def face_mask(detector: Detector, image: Tensor) -> Tensor:
 
 
 def faces_of(detector: Detector, reference: Reference, device: torch.device) -> list[tuple[Tensor, Face]]:
-    """Each reference photo (1, 3, H, W) with its face."""
+    """An upright close-up (1, 3, H, W) of the largest face in each reference photo, with that face."""
     found = []
-    for number, picture in enumerate(reference.within(1024**2, device).each(), 1):
-        face = finder(detector, picture.keep, picture.box)(picture.image)
-        if face.score.item() < LEAST_REFERENCE_SCORE:
+    for number, (image, keep) in enumerate(zip(reference.image, reference.keep, strict=True), 1):
+        if not keep.amax():
+            continue
+        if not (upright := largest_face(detector, Reference(image[None], keep[None]), device)):
             raise ValueError(
-                f"No face was found in photo {number} of 'image'. Use a photo with an upright, clearly visible face."
+                f"No face was found in photo {number} of 'image'. Use a photo with a clearly visible face that is not ignored."
             )
-        found.append((picture.image, face))
+        close_up, face = upright[0], upright[1].to(device)[None]
+        points = face[:, :14].unflatten(1, (7, 2))
+        found.append((close_up, Face(points[:, :2], points[:, 2:], face[:, 14])))
     return found
 
 

@@ -37,7 +37,8 @@ class Detector(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         from kornia.models.yunet.processors import decode
 
-        output = self.model(255 * image.flip(1))
+        # Its depthwise convolutions are nearly twice as fast with the channels last.
+        output = self.model((255 * image.flip(1)).contiguous(memory_format=torch.channels_last))
         # Sampling only uses SIDE, whose priors are on the device already: a CUDA graph cannot hold a copy from the CPU.
         priors = self.priors if image.shape[2:] == (SIDE, SIDE) else _priors(*image.shape[2:]).to(self.priors)
         points = decode(output["loc"].flatten(0, 1), priors.repeat(len(image), 1), [0.1, 0.2])

@@ -57,7 +57,7 @@ def test_similarity_rises_and_steps_without_a_face_are_counted():
     assert after < before - 0.15
     corner = torch.zeros(1, 96, 96)
     corner[:, :4, :4] = 1
-    assert re.search(r"no face found in (\d) of \1 updates", kit.guided(face(portrait("female_90"), mask=corner)[0])[1])
+    assert re.search(r"no face found in (\d+) of \1 updates", kit.guided(face(portrait("female_90"), mask=corner)[0])[1])
 
 
 def test_a_face_map_compares_faces_wherever_they_are():
@@ -79,3 +79,39 @@ def test_the_face_mask_covers_every_face_small_or_large_and_nothing_else():
     filling = portrait("male_91", 1024)[:, 280:640, 300:630]
     assert face_mask(detector, filling.movedim(-1, 1))[0, 0, 80:300, 70:260].min() == 1
     assert not face_mask(detector, kit.picture(size=(300, 200)).movedim(-1, 1)).any()
+
+
+def padded(photo, side):
+    page = torch.full((1, side, side, 3), 0.6)
+    page[:, side // 5 : side // 5 + photo.shape[1], side // 3 : side // 3 + photo.shape[2]] = photo
+    return page
+
+
+@pytest.mark.parametrize(("side", "turns"), [(512, 3), (1536, 2), (2560, 0), (2560, 1)])
+def test_a_small_face_gives_the_same_person_at_any_size_of_photo_and_any_turn(side, turns):
+    photo = portrait("female_90", 320)
+    assert energy_of(photo, face(padded(photo, side).rot90(turns, (1, 2)))[0]) < 0.1
+
+
+def test_a_photo_that_lies_at_a_slant_is_set_upright():
+    from torchvision.transforms.functional import rotate
+
+    photo = portrait("male_91")
+    assert energy_of(photo, face(rotate(photo.movedim(-1, 1), 130).movedim(1, -1))[0]) < 0.1
+
+
+def test_a_small_face_in_the_new_picture_is_aligned_as_well_as_a_large_one():
+    photo = portrait("female_90", 320)
+    assert energy_of(padded(photo, 1280), face(photo)[0]) < 0.1
+
+
+def test_ignore_chooses_among_people():
+    her, him = portrait("female_90"), portrait("male_91")
+    both, left = torch.cat([her, him], 2), kit.left_half()
+    assert energy_of(her, face(both, ignore=1 - left)[0]) < 0.1
+    assert energy_of(him, face(both, ignore=left)[0]) < 0.1
+
+
+def test_coins_are_no_face_at_any_turn():
+    with pytest.raises(ValueError, match="No face was found"):
+        face(pictures.as_tensor(pictures.sample("coins")))

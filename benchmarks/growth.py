@@ -1,4 +1,4 @@
-"""Time and memory at the usual size of each input, and at ten times that. Memory is all that torch allocates on a CPU."""
+"""Time and memory as inputs grow. Memory is all that torch allocates on a CPU."""
 
 import timeit
 from collections.abc import Callable
@@ -8,12 +8,16 @@ import torch
 from torch.profiler import profile
 
 from tools import pictures
+from tools.layout import DATA
 
 from . import styles
 from .studio import Studio, main, table
 
+IGNORING = ("Style", "Image", "Palette", "Sketch", "Face")
+
 
 def tenfold(studio: Studio) -> None:
+    """At the usual size of each input, and at ten times that."""
     photo, network = pictures.as_tensor(pictures.sample("coffee"), 256), studio.network(studio.arguments.network)
 
     def measured(kind: str, terms: int = 1, **inputs: object) -> None:
@@ -44,5 +48,35 @@ def tenfold(studio: Studio) -> None:
     table(["Input", "From, to", "Time", "Memory"], rows)
 
 
+def large_reference(studio: Studio) -> None:
+    """Seconds to make each energy from a 24-megapixel photo and to bind it to a picture, with and without `ignore`."""
+    small = pictures.as_tensor(pictures.sample("astronaut"))
+    photo = pictures.as_tensor(pictures.sample("coffee").resize((6000, 4000)))
+    photo[:, 1000:1512, 4000:4512] = small  # the face is about 100 px wide
+    ignore = (torch.arange(6000) < 1500).float().expand(1, 4000, -1).contiguous()
+    network = studio.network(studio.arguments.network)
+    nodes: dict[str, dict[str, object]] = {kind: {"network": network} for kind in ("Style", "Image", "Map")}
+    nodes |= {kind: {} for kind in ("Palette", "Sketch", "Restore", "Keep")}
+    if (DATA / "faces").exists():
+        nodes["Face"] = {"network": studio.network("MobileFaceNet.onnx"), "detector": studio.network("yunet_final.pth")}
+
+    def seconds(kind: str, **inputs: object) -> str:
+        def work() -> None:
+            studio.call("FIGD_Measure", image=small, energy=studio.call(f"FIGD_{kind}Energy", **nodes[kind], **inputs)[0])
+
+        return f"{min(timeit.repeat(work, number=1, repeat=2)):.1f}"
+
+    rows = [
+        [
+            kind,
+            seconds(kind, image=small),
+            seconds(kind, image=photo),
+            seconds(kind, image=photo, ignore=ignore) if kind in IGNORING else "",
+        ]
+        for kind in nodes
+    ]
+    table(["Energy", "512 px (s)", "24 MP (s)", "24 MP with ignore (s)"], rows)
+
+
 if __name__ == "__main__":
-    main(__doc__, {"tenfold": tenfold}, network=styles.OPTIONS["network"])
+    main(__doc__, {"tenfold": tenfold, "large_reference": large_reference}, network=styles.OPTIONS["network"])

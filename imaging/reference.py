@@ -27,10 +27,12 @@ class Reference(NamedTuple):
 
     def each(self) -> list["Reference"]:
         """The pictures one by one, less those that are left out entirely."""
-        return [Reference(image[None], keep[None]) for image, keep in zip(self.image, self.keep, strict=True) if keep.any()]
+        return [Reference(image[None], keep[None]) for image, keep in zip(self.image, self.keep, strict=True) if keep.amax()]
 
     def at(self, size: Size, device: torch.device) -> "Reference":
         """Resized to `size`. Left-out pixels take the mean colour, so that nothing of them reaches a network."""
+        if self.keep.amin() == 1:
+            return Reference.whole(stretch(self.image, size).to(device))
         image, keep = stretch(self.image * self.keep, size), stretch(self.keep, size)
         mean = image.sum((2, 3), keepdim=True) / keep.sum((2, 3), keepdim=True).clamp(min=1e-8)
         return Reference(((image + 1e-4 * mean) / (keep + 1e-4)).to(device), keep.to(device))

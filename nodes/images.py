@@ -9,11 +9,25 @@ from ..imaging.resample import stretch
 
 MOST_IMAGES = 64
 MOST_PIXELS = 2**28
+MOST_OVERSHOOT = 4  # sharpening and summed masks stay under this
 
 
 def is_placeholder(mask: Tensor | None) -> bool:
     """Load Image gives 64 x 64 zeros for a picture that has no mask."""
     return mask is not None and mask.shape[-2:] == (64, 64) and not mask.any()
+
+
+def _check_range(planes: Tensor, low: float, high: float, name: str) -> None:
+    """Overshoot and highlights are clamped. A picture on another scale would be clamped to plain white or black."""
+    if high > MOST_OVERSHOOT and (planes > 1).sum() > (planes > 0).sum() / 2:
+        scale = next((f"{top}" for top in (255, 65535) if high <= top), f"{high:g}")
+        raise ValueError(
+            f"'{name}' has values up to {high:g}, as if from 0 to {scale}; they must be from 0 to 1. Divide it by {scale}."
+        )
+    if -1.01 < low < -0.5 and high < 1.01:
+        raise ValueError(
+            f"'{name}' has values down to {low:.2g}, as if from -1 to 1; they must be from 0 to 1. Add 1 and halve it."
+        )
 
 
 def _check(planes: Tensor, name: str) -> Tensor:
@@ -28,6 +42,7 @@ def _check(planes: Tensor, name: str) -> Tensor:
     if not math.isfinite(low + high):
         raise ValueError(f"'{name}' holds NaN or infinity. Check the node that made it.")
     planes = planes.cpu().float()
+    _check_range(planes, low, high, name)
     return planes if low >= 0 and high <= 1 else planes.clamp(0, 1)
 
 
@@ -60,7 +75,7 @@ def to_reference(image: Tensor, ignore: Tensor | None = None) -> Reference:
     reference = Reference.whole(color) if alpha is None else Reference(color, alpha)
     if (mask := to_mask(ignore, "ignore")) is not None:
         reference = Reference(color, reference.keep * (1 - per_image(mask, color, "ignore")))
-    if not reference.keep.any():
+    if not reference.keep.amax():
         raise ValueError(
             "All of 'image' is transparent or ignored. 'ignore' marks what to leave out: invert it, or disconnect it."
         )

@@ -21,6 +21,7 @@ class FaceEnergy(Node):
 
     The prompt must make a face: steps in which none is found are skipped, and counted in the report. For two people, chain
     two nodes with a mask each. A face under about 64 px has too few pixels to carry a likeness; guide a detailer instead.
+    In a photo of several people it takes the largest face: paint over the others and connect that mask to `ignore`.
     """
 
     TITLE, GROUP = "Face ID Energy", ENERGIES
@@ -30,14 +31,15 @@ class FaceEnergy(Node):
         return [
             NetworkSocket.Input("network", tooltip="A face identity network: AuraFace, or an ArcFace .onnx file."),
             NetworkSocket.Input("detector", tooltip="The YuNet face detector."),
-            io.Image.Input("image", tooltip="One or several photos of the person."),
+            io.Image.Input("image", tooltip="One or several photos of the person, at any size and any way up."),
+            ignore_input(),
             *term_inputs(FACE_WINDOW),
         ], [energy_output(), io.Image.Output(display_name="face", tooltip="The face that was found in each photo, aligned.")]
 
     @classmethod
-    def run(cls, network: Any, detector: Any, image: Tensor, **term: Any) -> tuple[Any, ...]:
+    def run(cls, network: Any, detector: Any, image: Tensor, ignore: Tensor | None = None, **term: Any) -> tuple[Any, ...]:
         recogniser, finder = network.part("identity"), detector.part("faces", "detector")
-        faces = aligned_faces(finder, to_reference(image), recogniser.side, load(finder)).cpu()
+        faces = aligned_faces(finder, to_reference(image, ignore), recogniser.side, load(finder)).cpu()
         return chained(identity(recogniser, finder, faces), **term), from_image(faces)
 
 
@@ -73,7 +75,8 @@ class SketchEnergy(Node):
     """Pulls the picture's edges onto the lines of a drawing or a photo. Needs no network.
 
     It gives rough control of the layout on a model that has no ControlNet. Check the `lines` output: a drawing's strokes
-    are taken as they are, and anything else is traced. Raise the weight for a closer, plainer result.
+    count once each, whatever their ink or width, and filled shapes and photos give their edges. What `ignore` leaves out
+    stays free. Raise the weight for a closer, plainer result.
     """
 
     TITLE, GROUP = "Sketch Energy", ENERGIES
@@ -81,7 +84,7 @@ class SketchEnergy(Node):
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
         return [
-            io.Image.Input("image", tooltip="A drawing, dark on light or light on dark, or a photo."),
+            io.Image.Input("image", tooltip="A drawing in any ink on any paper, a logo, or a photo."),
             NetworkSocket.Input("network", optional=True, tooltip="A line drawing network, in place of the plain edge filter."),
             ignore_input(),
             *term_inputs(SKETCH_WINDOW),
@@ -91,7 +94,7 @@ class SketchEnergy(Node):
     def run(cls, image: Tensor, network: Any = None, ignore: Tensor | None = None, **term: Any) -> tuple[Any, ...]:
         drawer = network and network.part("lines")
         lines = lines_of(to_reference(image, ignore), drawer, load(drawer))
-        return chained(sketch(lines, drawer), **term), from_image(lines)
+        return chained(sketch(lines, drawer), **term), from_image(lines.image)
 
 
 class RestoreEnergy(Node):

@@ -92,7 +92,7 @@ def test_a_drawing_gives_the_same_lines_dark_on_light_light_on_dark_and_on_a_cle
     dark, light = (call("FIGD_SketchEnergy", image=image)[1] for image in (drawing, 1 - drawing))
     clear = call("FIGD_SketchEnergy", image=torch.zeros_like(drawing), ignore=drawing[..., 0])[1]
     torch.testing.assert_close(dark, light)
-    assert kit.cosine(dark, clear) > 0.99 and dark[0, 90, 128, 0] > 0.9 and dark[0, 120, 128, 0] < 0.01
+    assert kit.cosine(dark, clear) > 0.99 and dark[0, 91, 128, 0] > 0.9 and dark[0, 120, 128, 0] < 0.01
 
 
 def test_measure_sorts_best_first_and_a_negative_weight_reverses_it():

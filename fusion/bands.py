@@ -1,52 +1,62 @@
-"""Fusing lumas band by band, on a Laplacian pyramid."""
+"""Fusing pictures band by band, on a Laplacian pyramid."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from .pyramid import expand, reduce, smooth
-from .shares import Priors, across, coarser, mix, won
+from ..imaging.color import luma
+from ..imaging.pyramid import expand, reduce, smooth
+from .layers import Layer, WeightedMean, log_weight
 
-# Tone is chosen, and halos are looked for, at a quarter of the size. Finer overshoot is just detail.
+# Tone is chosen, and halos are looked for, after this many halvings. Finer overshoot is just detail.
 BROAD = 2
 
-
-def _halos(fused: Tensor, lumas: Tensor) -> Tensor:
-    """The broad patches that are brighter or darker than every source."""
-    return smooth(fused - fused.clamp(across(torch.minimum, lumas), across(torch.maximum, lumas)))
+Rating = Callable[[Tensor], Tensor]
+"""A source's luma to how welcome it is at each pixel."""
 
 
-def by_bands(
-    lumas: Tensor,
-    priors: Priors,
-    tone: Callable[[Tensor, Priors], Tensor],
-    depth: int,
-    power: int,
-    carry: float,
-    remove_halos: bool = False,
-) -> tuple[Tensor, Tensor]:
-    """The fused luma (H, W), and the shares of its finest band.
+class BandFusion:
+    """Each Laplacian band goes to the source with the most energy in it, to `power`.
 
-    Each band goes to the source with the most energy there, and the base by the shares that `tone` gives.
     `carry` adds the finer bands' energy to a band's own, so that all the bands of one edge come from one source.
+    `blur` smooths the energy of the fine bands, which is noisy, and `cleanness` multiplies it, lest noise pass for detail.
+    The base goes by the rating `tone`, or without one as the broadest band does.
     """
-    depth = max(depth, BROAD)
-    bands, shares, energy = [], [], None
-    for level in range(1, depth + 1):
-        fine, lumas, priors = lumas, reduce(lumas), coarser(priors)
-        band = expand(lumas, fine)
-        bands.append(torch.sub(fine, band, out=band))
-        energy = band * band if energy is None else (band * band).add_(energy, alpha=carry)
-        # Fine bands are noisy enough to need the blur. In the broad ones it costs both time and detail.
-        energy = reduce(energy, blur=int(level <= BROAD))
-        shares.append(won(energy, power, priors))
-        if level == BROAD:
-            broad, base = lumas, mix(lumas, tone(lumas, priors))
-    fused = reduce(base[None], depth - BROAD)
-    while bands:
-        fused, share = expand(torch.cat([fused, shares.pop()]), bands[-1]).tensor_split([1])
-        fused += mix(bands.pop(), share)
-        if remove_halos and len(bands) == BROAD:
-            fused -= _halos(fused, broad)
-    return fused[0], share
+
+    def __init__(
+        self, depth: int, power: float, carry: float, blur: int = 1, tone: Rating | None = None, cleanness: Rating | None = None
+    ) -> None:
+        self.power, self.carry, self.blur, self.tone, self.cleanness = power, carry, blur, tone, cleanness
+        self.bands = [WeightedMean() for _ in range(max(depth, BROAD))]
+        self.base = WeightedMean()
+        self.extremes: tuple[Tensor, Tensor] | None = None  # the least and the greatest broad luma
+
+    def add(self, image: Tensor, layer: Layer) -> None:
+        """`image` is the layer's picture, or its luma."""
+        finer, prior = torch.zeros(()), layer.prior
+        for level, mean in enumerate(self.bands, 1):
+            coarse, prior = reduce(image), reduce(prior)
+            band, image = expand(coarse, image).neg_().add_(image), coarse
+            energy = (luma(band) if band.shape[1] == 3 else band).square().add_(finer, alpha=self.carry)
+            saliency = finer = smooth(reduce(energy), self.blur if level <= BROAD else 0)
+            if self.cleanness and level <= BROAD + 1:
+                saliency = saliency * self.cleanness(image)
+            weight = log_weight(saliency, self.power, prior)
+            mean.add(weight, band, *([layer.swatch] if level == 1 else []))
+            if self.tone and level == BROAD:
+                self.base.add(log_weight(self.tone(image), 1, prior), image)
+                low, high = self.extremes or (image, image)
+                self.extremes = low.minimum(image), high.maximum(image)
+        if not self.tone:
+            self.base.add(weight, image)
+
+    def result(self, remove_halos: bool = False) -> tuple[Tensor, Tensor]:
+        """The fused picture, and the weight map of its finest band. A halo is a broad patch beyond every source's luma."""
+        fused = reduce(self.base.values[0], len(self.bands) - BROAD if self.tone else 0)
+        for level in reversed(range(len(self.bands))):
+            band = self.bands[level].values[0]
+            fused = expand(fused, band).add_(band)
+            if remove_halos and level == BROAD and self.extremes:
+                fused -= smooth(fused - fused.clamp(*self.extremes))
+        return fused, self.bands[0].values[1]

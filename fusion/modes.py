@@ -1,67 +1,145 @@
-"""How each kind of source is mixed. Every mode takes pictures (3, H, W) and their priors, and gives a picture and shares."""
+"""How each kind of source is mixed. A mode takes layers of one size, and gives the picture and its weight map."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from .bands import by_bands
-from .pixels import joined, lumas_of, mixed, parted
-from .pyramid import expand, reduce, smooth
-from .shares import Priors, as_shares, coarser, contest, mix, won
+from ..imaging.color import luma
+from ..imaging.pyramid import expand, local_mean, reduce, size_of, smooth
+from ..imaging.resample import Size
+from .bands import BandFusion
+from .color import by_strips, chroma, with_luma
+from .layers import Layer, WeightedMean, log_weight
 
 Mixed = tuple[Tensor, Tensor]
 
-
-def _brightest(lumas: Tensor, priors: Priors) -> Tensor:
-    return won(lumas, 4, priors)
-
-
-def _best_exposed(lumas: Tensor, priors: Priors) -> Tensor:
-    return won((lumas - 0.6).square_().mul_(-0.5 / 0.3**2).exp_(), 1, priors)
+# Highlights roll off from the knee to the ceiling, which is just short of white.
+KNEE, CEILING = 0.9, 0.985
 
 
-def infrared(images: Sequence[Tensor], priors: Priors) -> Mixed:
+def _fine_energy(grey: Tensor) -> Tensor:
+    return smooth(grey).sub_(grey).square_()
+
+
+def _sharpness(grey: Tensor) -> Tensor:
+    """The finest detail's energy over that of detail four times as large: about 0.3, and 0.05 in an enlarged picture."""
+    return ((_fine_energy(grey).mean() + 1e-9) / (_fine_energy(reduce(grey, 2)).mean() + 1e-9)).view(1, 1, 1, 1)
+
+
+def _keep_legible(tone: Tensor, sharp: Tensor, strength: float) -> Tensor:
+    """Adds the detail of the luma `sharp` where a softer source's contrast has outvoted it, and makes room for it under white."""
+    detail, fused_detail = sharp - local_mean(sharp, 2), tone - local_mean(tone, 2)
+    ratio = (local_mean(fused_detail.square(), 3) / (local_mean(detail.square(), 3) + 1e-6)).sqrt()
+    tone = tone + strength * detail * (2 * ratio - 2).clamp(0, 1.5)
+    overflow = F.max_pool2d((tone - sharp.clamp(min=KNEE)).clamp(min=0), 4, ceil_mode=True)
+    return tone - strength * expand(smooth(overflow, 2), tone)
+
+
+def infrared(layers: Iterable[Layer], size: Size) -> Mixed:
     """The brighter source sets the tone, so warm things stay bright."""
-    lumas, color = parted(images, priors)
-    tone, shares = by_bands(lumas, priors, _brightest, depth=6, power=8, carry=1, remove_halos=True)
-    return joined(tone, color, dimming=True), shares
+    bands = BandFusion(depth=6, power=8, carry=1, tone=lambda grey: grey**4)
+    color, sharpest, sharpnesses = WeightedMean(), WeightedMean(), []
+    for layer in layers:
+        grey = luma(layer.image)
+        bands.add(grey, layer)
+        color.add(log_weight(chroma(layer.image), 1, layer.prior), layer.image)
+        sharpnesses.append(_sharpness(grey))
+        sharpest.add(log_weight(sharpnesses[-1], 8, layer.prior), grey)
+    tone, weights = bands.result(remove_halos=True)
+    # Two sensors of like resolution differ in sharpness by up to twice.
+    if strength := float((max(sharpnesses) / min(sharpnesses) / 2 - 1).clamp(0, 1)):
+        tone = _keep_legible(tone, sharpest.values[0], strength)
+
+    def join(color: Tensor, tone: Tensor) -> Tensor:
+        # What a dark source says of colour is mostly its sensor's noise, which would tint whatever another source lights up.
+        return with_luma(color, tone, ((luma(color) + 0.02) / (tone.clamp(0, 1) + 0.02)).clamp(max=1))
+
+    return by_strips(join, color.values[0], tone), weights
 
 
-def exposure(images: Sequence[Tensor], priors: Priors) -> Mixed:
-    """The source nearest a good exposure sets the tone."""
-    lumas, color = parted(images, priors)
-    tone, shares = by_bands(lumas, priors, _best_exposed, depth=min(lumas.shape[1:]).bit_length() - 3, power=2, carry=2)
-    return joined(tone, color), shares
+def _chroma_gain(color: Tensor, tone: Tensor) -> Tensor:
+    """Exposure scales chroma as it does luma. The offset and the limit keep a black frame's noise and cast from being amplified."""
+    return ((tone + 0.05) / (luma(color) + 0.05)).clamp_(max=2.5)
 
 
-def focus(images: Sequence[Tensor], priors: Priors) -> Mixed:
-    """The sharpest source gives the whole pixel. Sharpness is judged over a wider area in a larger picture."""
-    lumas = lumas_of(images)
-    halvings = 2 + (min(lumas.shape[1:]) // 1024).bit_length()
-    votes = contest(reduce(smooth(lumas).sub_(lumas).square_(), halvings, blur=1), 8, coarser(priors, halvings))
-    shares = won(expand(smooth(votes.div_(votes.sum(0))), lumas, halvings), 4, None if priors is None else priors.sign())
-    return mixed(images, shares), shares
+def _with_headroom(tone: Tensor, color: Tensor, dimmest: Tensor) -> Tensor:
+    """`tone`, darkened around the highlights that would leave no room for their colour and detail."""
+    broad_tone, broad_color = reduce(tone, 2), reduce(color, 2)
+    peak = broad_tone + (broad_color.amax(1, keepdim=True) - luma(broad_color)) * _chroma_gain(broad_color, broad_tone)
+    excess = (peak / reduce(dimmest, 2).clamp(min=CEILING)).clamp(min=1)
+    return tone.div_(expand(local_mean(excess, max(0, min(size_of(tone)).bit_length() - 9)), tone))
 
 
-def medical(images: Sequence[Tensor], priors: Priors) -> Mixed:
-    """Structure and brightness decide, pixel by pixel, so a black background stays black."""
-    lumas, color = parted(images, priors)
-    slope = torch.zeros_like(lumas)
-    for axis in (1, 2):
-        step = lumas.diff(dim=axis)
-        slope.narrow(axis, 1, step.shape[axis]).addcmul_(step, step)
-    saliency = expand(reduce(slope, 2, blur=3), lumas, 2).addcmul_(lumas, lumas, value=0.001)
-    shares = won(saliency, 16, priors)
-    return joined(mix(lumas, shares), color), shares
+def _develop(color: Tensor, tone: Tensor, dimmest: Tensor) -> Tensor:
+    """Joins a bracket's colour and luma. Nothing is clipped unless it is in every frame, by the least peak channel `dimmest`."""
+    knee, ceiling = dimmest.clamp(min=KNEE), dimmest.clamp(min=CEILING)
+    room = ceiling - knee + 1e-6
+    tone = tone.minimum(knee).clamp(min=0) + room * ((tone - knee).clamp(min=0) / room).tanh()
+    return with_luma(color, tone, _chroma_gain(color, tone), ceiling)
 
 
-def blend(images: Sequence[Tensor], priors: Priors) -> Mixed:
-    weights = images[0].new_ones(len(images), 1, 1) if priors is None else priors + 1e-30
-    shares = as_shares(weights).expand(-1, *images[0].shape[1:])
-    return mixed(images, shares), shares
+def exposure(layers: Iterable[Layer], size: Size) -> Mixed:
+    """The source nearest a good exposure sets the tone. Colour comes from the brightest one that clips no channel."""
+    bands = BandFusion(
+        depth=min(size).bit_length() - 3,
+        power=2,
+        carry=2,
+        tone=lambda grey: torch.exp(-0.5 * ((grey - 0.6) / 0.3) ** 2),
+        # Under a gamma of 2.2, the variance of a sensor's noise falls about as the cube of the luma.
+        cleanness=lambda grey: (grey / 0.6).clamp_(0.03, 1) ** 3,
+    )
+    color, dimmest = WeightedMean(), torch.ones(())
+    for layer in layers:
+        bands.add(luma(layer.image), layer)
+        peak = layer.image.amax(1, keepdim=True)
+        dimmest, peak = dimmest.minimum(peak), reduce(peak)
+        unclipped = ((1 - peak) / 0.2).clamp_(0.03, 1)
+        color.add(log_weight((peak + 0.01) * unclipped, 3, layer.prior), layer.image)
+    tone, weights = bands.result()
+    return by_strips(_develop, color.values[0], _with_headroom(tone, color.values[0], dimmest), dimmest), weights
 
 
-MODES: dict[str, Callable[[Sequence[Tensor], Priors], Mixed]] = {
+def focus(layers: Iterable[Layer], size: Size) -> Mixed:
+    """Each band comes from the sharpest source, with its colour. Choosing whole pixels instead leaves a rim around every outline."""
+    bands = BandFusion(depth=min(size).bit_length() - 6, power=4, carry=8, blur=2)
+    for layer in layers:
+        bands.add(layer.image, layer)
+    image, weights = bands.result()
+    return image.clamp_(0, 1), weights
+
+
+def _hot_spots(grey: Tensor, slope: Tensor, colorfulness: Tensor) -> Tensor:
+    """How far smooth grey patches stand above their surroundings. They have neither edges nor colour to show them."""
+    height = (grey - local_mean(grey, 3)).clamp(min=0)
+    return height * (1 - colorfulness / 0.1).clamp(min=0) * height**2 / (height**2 + 100 * slope + 1e-9)
+
+
+def medical(layers: Iterable[Layer], size: Size) -> Mixed:
+    """Structure and brightness decide, pixel by pixel, so a black background stays black. Hot spots glow through."""
+    structure, color, hottest = WeightedMean(), WeightedMean(), WeightedMean()
+    for layer in layers:
+        grey, colorfulness = luma(layer.image), chroma(layer.image)
+        slope = grey.diff(dim=2, prepend=grey[:, :, :1]).square_() + grey.diff(dim=3, prepend=grey[..., :1]).square_()
+        slope, broad = smooth(reduce(slope, 2), 3), reduce(grey, 2)
+        structure.add(log_weight(expand(slope, grey).addcmul_(grey, grey, value=0.001), 16, layer.prior), grey, layer.swatch)
+        color.add(log_weight(colorfulness, 1, layer.prior), layer.image)
+        spots = _hot_spots(broad, slope, reduce(colorfulness, 2))
+        hottest.add(log_weight(spots, 2, layer.prior), spots, broad)
+    (tone, weights), (spots, broad) = structure.values, hottest.values
+    # A spot that has won its place shows already.
+    glow = (1.5 * spots).minimum(broad - reduce(tone, 2)).clamp(min=0)
+    return by_strips(with_luma, color.values[0], tone + expand(smooth(glow), tone)), weights
+
+
+def blend(layers: Iterable[Layer], size: Size) -> Mixed:
+    mean = WeightedMean()
+    for layer in layers:
+        mean.add(log_weight(torch.ones_like(layer.prior), 1, layer.prior), layer.image, layer.swatch)
+    return mean.values[0], mean.values[1]
+
+
+MODES: dict[str, Callable[[Iterable[Layer], Size], Mixed]] = {
     mode.__name__: mode for mode in (infrared, exposure, focus, medical, blend)
 }

@@ -1,104 +1,102 @@
-"""Sources in, one target out: sizes, masks, gaps and seams. How each mode mixes is in modes.py."""
+"""Sources in, one target out: sizes, masks and gaps. How each mode mixes is in modes.py."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ..imaging.filters import blur, slope_squared
-from ..imaging.resample import Size, stretch
-from .modes import MODES
-from .pixels import weight_map
-from .pyramid import fill
+from ..imaging.pyramid import expand, fill, size_of
+from ..imaging.resample import Size
+from ..imaging.warp import IDENTITY
+from . import camera
+from .layers import Layer
+from .modes import MODES, blend
+from .source import Source
 
-__all__ = ["MODES", "Fused", "Source", "fuse", "same_aspect"]
+__all__ = ["MODES", "Fused", "Source", "fuse"]
 
-MOST_SOURCES = 64
 MOST_PIXELS = 2**29
-SEAM_WIDTH = 1 / 32  # of the picture's side
-
-
-class Source(NamedTuple):
-    image: Tensor  # (1, 3, H, W)
-    mask: Tensor | None = None  # (1, 1, H, W): where it may be used
-    weight: float = 1.0
-
-    @property
-    def size(self) -> Size:
-        return self.image.shape[2], self.image.shape[3]
+# Two sensors' views of one scene can differ this much in aspect. 4:3 against 3:2 is just over it.
+MOST_STRETCH = 1.12
 
 
 class Fused(NamedTuple):
     image: Tensor  # (1, 3, H, W); gaps are filled smoothly
     weights: Tensor  # (1, 3, H, W): how much each source gave, with a colour for each
     cover: Tensor | None  # (1, 1, H, W): 0 in the gaps. None if there are no masks
-    sources: tuple[Source, ...]
+    sources: tuple[Source, ...]  # with the homographies that aligned them
+    mode: str
+    notes: tuple[str, ...]  # what the user should know
 
     @property
     def size(self) -> Size:
-        return self.image.shape[2], self.image.shape[3]
-
-    def confidence_on(self, grid: Size) -> Tensor:
-        """(1, 1, *grid): 1 where the target can be trusted, 0 in gaps, and low beside them and along seams."""
-        if self.cover is None:
-            return torch.ones(1, 1, *grid)
-        width = SEAM_WIDTH * (grid[0] * grid[1]) ** 0.5
-        images = torch.cat([stretch(source.image, grid) for source in self.sources]).cpu()
-        masks = torch.cat([torch.ones(1, 1, *grid) if s.mask is None else stretch(s.mask, grid).cpu() for s in self.sources])
-        # A seam is where a mask ends sharply, and the target does not go on as that source would have.
-        ends = (2.5 * width * slope_squared(blur(masks, width)).sqrt()).clamp(max=1)
-        differing = blur((images - stretch(self.image, grid).cpu()).abs().amax(1, keepdim=True), width)
-        seams = (ends * (differing / 0.03).clamp(max=1)).amax(0, keepdim=True)
-        covered = F.adaptive_avg_pool2d(self.cover, grid).cpu()
-        return (1 - seams).clamp(min=0.05) * torch.where(covered > 0.999, 1, (2 * covered - 1).clamp(min=0))
+        return size_of(self.image)
 
 
-def same_aspect(a: Size, b: Size, slack: float = 1.0) -> bool:
-    """Whether each side of `a`, the smaller, is within rounding of `b` scaled down."""
-    return abs(a[0] * b[1] - a[1] * b[0]) <= max(slack * sum(b), 0.01 * a[0] * b[1])
-
-
-def _common_size(sources: Sequence[Source]) -> Size:
+def _common_size(sources: Sequence[Source], notes: list[str]) -> Size:
+    """The size of the largest source, to which the others are fitted."""
     sizes = list(dict.fromkeys(source.size for source in sources))
     described = ", ".join(f"{width} x {height}" for height, width in sizes)
-    if len(sources) < 2:
-        raise ValueError(f"There is only one source ({described}). Connect 'image_b', or give a batch of two or more pictures.")
-    size = max(sizes, key=lambda size: size[0] * size[1])
-    if not all(same_aspect(other, size) for other in sizes):
+    if len(sources) == 1 and sources[0].mask is None:
+        raise ValueError(f"There is only one source ({described}). Connect 'image_b' or a mask, or give a batch of pictures.")
+    height, width = max(sizes, key=lambda size: (size[0] * size[1], size))
+    aspects = [rows / columns for rows, columns in sizes]
+    if max(aspects) > MOST_STRETCH * min(aspects):
         raise ValueError(f"The sources differ in aspect ratio: {described}. Crop or pad them so that they line up.")
-    if len(sources) > MOST_SOURCES or len(sources) * size[0] * size[1] > MOST_PIXELS:
-        limits = f"{MOST_SOURCES} sources and {MOST_PIXELS / 1e6:.0f} megapixels in all"
+    if (pixels := len(sources) * height * width) > MOST_PIXELS:
         raise ValueError(
-            f"There are {len(sources)} sources of {size[1]} x {size[0]}; the limits are {limits}. Fuse them in groups."
+            f"{len(sources)} sources of {width} x {height} are {pixels / 1e6:.0f} megapixels; "
+            f"the limit is {MOST_PIXELS / 1e6:.0f} in all. Scale them down, or fuse them in groups."
         )
-    return size
+    if len(sizes) > 1:
+        notes.append(f"The sources ({described}) were fitted to {width} x {height}.")
+    return height, width
 
 
-def fuse(sources: Sequence[Source], mode: str) -> Fused:
-    """The joint target, at the size of the largest source."""
-    size = _common_size(sources)
+def _composited(sources: Sequence[Source], size: Size) -> Iterator[Layer]:
+    """Layers in which the masked sources lie over the unmasked ones. A balance toward those lets them show through."""
+    grounds = [source.prior for source in sources if source.mask is None]
 
-    def sized(plane: Tensor) -> Tensor:
-        return (plane if plane.shape[2:] == size else stretch(plane, size))[0]
+    def opacity(source: Source) -> Tensor:
+        return source.mask_at(size) * (min(1.0, source.prior / max(grounds)) if grounds else source.prior)
 
-    images = [sized(source.image) for source in sources]
-    # A source of weight 0 still serves where it is the only one.
-    priors = images[0].new_tensor([[[max(source.weight, 1e-6)]] for source in sources])
+    uncovered = (1 - sum((opacity(source) for source in sources if source.mask is not None), torch.zeros(1, 1, 1, 1))).clamp(
+        min=0
+    )
+    for source in sources:
+        prior = uncovered * (source.prior / sum(grounds)) if source.mask is None else opacity(source)
+        yield source.layer(source.image_at(size), prior)
+
+
+def _cover(sources: Sequence[Source], size: Size) -> Tensor | None:
     if all(source.mask is None for source in sources):
-        image, shares = MODES[mode](images, priors if len({source.weight for source in sources}) > 1 else None)
-        return Fused(image[None], weight_map(shares)[None], None, tuple(sources))
-
-    masks = torch.cat([images[0].new_ones(1, *size) if source.mask is None else sized(source.mask) for source in sources])
-    cover = masks.sum(0, keepdim=True).clamp(max=1)
+        return None
+    cover = sum((source.mask_at(size) for source in sources), torch.zeros(1, 1, *size)).clamp_(max=1)
     if not cover.any():
         raise ValueError("The masks leave nothing of any source. A mask marks where its picture may be used: invert it.")
-    priors = priors * masks
-    if mode != "blend":
-        # The filters reach past a mask's edge, and must not see what it hides.
-        rest = fill(MODES["blend"](images, priors)[0], cover).contiguous()
-        images = [torch.lerp(rest, image.contiguous(), mask) for image, mask in zip(images, masks, strict=True)]
-    image, shares = MODES[mode](images, priors)
-    image = fill(image, cover).clamp_(0, 1)
-    return Fused(image[None], weight_map(shares).mul_(cover)[None], cover[None], tuple(sources))
+    return cover
+
+
+def fuse(sources: Sequence[Source], mode: str, align: bool = True, deghost: bool = True) -> Fused:
+    """The joint target, at the size of the largest source. `align` and `deghost` act in the modes 'exposure' and 'focus'."""
+    notes: list[str] = []
+    size = _common_size(sources, notes)
+    sources = [source._replace(number=number, homography=IDENTITY) for number, source in enumerate(sources, 1)]
+    series = camera.arrange(sources, size, mode == "exposure", align, notes) if mode in ("exposure", "focus") else None
+    sources = sources if series is None else sorted(series.frames, key=lambda frame: frame.number)
+    cover = _cover(sources, size)
+    # The modes' filters reach past a mask's edge, and must not see what it hides.
+    backdrop = None if cover is None or mode == "blend" else fill(blend(_composited(sources, size), size)[0], cover)
+
+    def read(source: Source) -> Tensor:
+        image = source.image_at(size)
+        return image if backdrop is None or source.mask is None else backdrop.lerp(image, source.mask_at(size))
+
+    pictures = ((source, read(source)) for source in sources) if series is None else series.pictures(read, deghost, notes)
+    layers = (source.layer(image, source.prior * source.mask_at(size)) for source, image in pictures)
+    image, weights = MODES[mode](_composited(sources, size) if mode == "blend" else layers, size)
+    weights = expand(weights.contiguous(memory_format=torch.channels_last), image)
+    if cover is not None:
+        image, weights = fill(image, cover).clamp(0, 1), weights.mul_(cover)
+    return Fused(image, weights, cover, tuple(sources), mode, tuple(notes))

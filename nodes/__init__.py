@@ -5,7 +5,8 @@ from comfy_api.latest import ComfyExtension, io
 from ..host.routes import add_routes
 from .appearance import ImageEnergy, StyleEnergy, TextEnergy
 from .color import KeepEnergy, PaletteEnergy, SnapPalette
-from .fusion import FuseSources, FusionDecode, JointSourceFusion
+from .fusion import FuseSources, MergeEdit
+from .fusion_sampling import FusionDecode, JointSourceFusion
 from .loading import LoadNetwork
 from .measuring import Measure
 from .sampling import ApplyGuidance, KSampler, Options
@@ -28,6 +29,7 @@ NODES: list[type[io.ComfyNode]] = [
     Measure,
     SnapPalette,
     FuseSources,
+    MergeEdit,
     JointSourceFusion,
     FusionDecode,
 ]

@@ -1,4 +1,4 @@
-"""Fusing sources, without the model and with it."""
+"""Fusing sources that line up, without a model."""
 
 import numpy as np
 import pytest
@@ -6,42 +6,36 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
+from skimage import color, data
 
 import kit
+from benchmarks import fusion_scenes as scenes
 from benchmarks import fusion_scores
 from benchmarks.fusion import pairs
-from comfyui_figd.fusion import pixels, pyramid, separable
+from comfyui_figd.fusion import color as fusion_color
 from comfyui_figd.fusion.modes import MODES
+from comfyui_figd.fusion.source import SWATCHES
+from comfyui_figd.imaging import pyramid
+from fusion_kit import AS_GIVEN, COLUMNS, GAP, OTHER, PHOTO, fuse, levels, report
 from kit import picture
-from tools import pictures, seeded
+from tools import pictures
 from tools.inprocess import call
 from tools.layout import DATA
-from tools.pocket_flow import as_flow
 
-PHOTO = pictures.as_tensor(pictures.sample("astronaut"), 128)
-OTHER = pictures.as_tensor(pictures.sample("coffee"), 128)
-COLUMNS = torch.arange(128).expand(1, 128, 128)
-GAP = {"mask_a": (COLUMNS < 48).float(), "mask_b": (COLUMNS >= 80).float()}
 FLOORS = {"infrared": (0.63, 0.88), "medical": (0.69, 0.84), "focus": (0.74, 1.35), "exposure": (0.82, 1.54)}
 
 modes = st.sampled_from(list(MODES))
 sizes = st.tuples(st.integers(1, 70), st.integers(1, 70))
 
 
-def fuse(a, b=None, mode="blend", **inputs):
-    return call("FIGD_FuseSources", image_a=a, image_b=b, mode=mode, **inputs)
+def soft(image, sigma):
+    return ndimage.gaussian_filter(image, sigma, axes=(0, 1))
 
 
-def sampled(sources, model=None, energy=None, sampler=None, vae=None, **inputs):
-    vae = vae or kit.pocket()[2]
-    model, latent = call("FIGD_JointSourceFusion", model=model or kit.pocket()[0], vae=vae, sources=sources, **inputs)
-    run = {"model": model, "latent_image": latent, "steps": 10} | (sampler or {})
-    samples = kit.guided(energy, **run)[0] if energy else kit.stock(**run)
-    return call("FIGD_FusionDecode", samples={"samples": samples}, vae=vae, sources=sources)[0]
-
-
-def texture(image):
-    return image.diff(dim=1).square().mean() + image.diff(dim=2).square().mean()
+def grey(image):
+    return image[0].numpy() @ (0.299, 0.587, 0.114)
 
 
 @pytest.mark.skipif(not (DATA / "fusion").exists(), reason="needs the fusion pairs under FIGD_DATA")
@@ -49,7 +43,8 @@ def texture(image):
 def test_the_scores_reach_their_floors(mode):
     qabf, vif = FLOORS[mode]
     scores = [fusion_scores.score(*(255 * x[0].numpy() for x in (fuse(a, b, mode)[0], a, b))) for a, b in pairs(mode)]
-    assert np.mean([s["Qabf"] for s in scores]) >= qabf and np.mean([s["VIF"] for s in scores]) >= vif
+    assert np.mean([s["Qabf"] for s in scores]) >= qabf
+    assert np.mean([s["VIF"] for s in scores]) >= vif
 
 
 def convolved(x, taps, stride):
@@ -58,22 +53,15 @@ def convolved(x, taps, stride):
     return F.conv2d(padded, kernel.outer(kernel)[None, None], stride=stride)[:, 0]
 
 
-sides = st.sampled_from([1, 2, 3, 8, 37, separable.SMALL_SIDE, separable.SMALL_SIDE + 1, 256])
-
-
-@given(st.integers(1, 3), sides, sides, st.integers(1, 3), st.integers(0, 2), st.booleans())
-def test_the_pyramid_is_binomial_down_and_bilinear_up(count, height, width, times, blur, strided):
-    x = picture(size=(height, width)).movedim(-1, 1)[0, :count]
-    x = x if strided else x.contiguous()
-    small = x
-    for taps, stride in [((1, 3, 3, 1), 2)] * times + [((1, 2, 1), 1)] * blur:
-        small = convolved(small, taps, stride)
-    reduced = pyramid.reduce(x, times, blur)
-    torch.testing.assert_close(reduced.mT if times % 2 else reduced, small)
-    large = small[None]
-    for _ in range(times):
-        large = F.interpolate(large, scale_factor=2, mode="bilinear")
-    torch.testing.assert_close(pyramid.expand(reduced, x, times), large[0, :, :height, :width])
+@given(sizes, st.integers(0, 2))
+def test_the_pyramid_is_binomial(size, blur):
+    x = torch.rand(1, 2, 2 * size[0], 2 * size[1], generator=torch.Generator().manual_seed(0))
+    small = convolved(x[0], (1, 3, 3, 1), 2)
+    torch.testing.assert_close(pyramid.reduce(x)[0, :, 1:-1, 1:-1], small[:, 1:-1, 1:-1])
+    expected = small
+    for _ in range(blur):
+        expected = convolved(expected, (1, 2, 1), 1)
+    torch.testing.assert_close(pyramid.smooth(small[None], blur)[0], expected)
 
 
 @given(modes, sizes, st.integers(2, 4), st.sampled_from([0.0, 1.0]))
@@ -86,26 +74,27 @@ def test_identical_sources_give_themselves(mode, size, count, brightness):
 def test_any_pair_gives_a_picture_in_gamut_whichever_comes_first(mode, size, seed, balance, masked):
     a, b = picture(seed, size), torch.cat([picture(seed + 1, size)[..., :1]] * 3, -1)
     mask = (picture(seed + 2, size)[..., 0] > 0.5).float() if masked else None
-    image, weights, _ = fuse(a, b, mode, balance=balance, mask_a=mask)
+    image, weights, _ = fuse(a, b, mode, balance=balance, mask_a=mask, **AS_GIVEN)
     assert image.shape == weights.shape == a.shape and image.min() >= 0 and image.max() <= 1
-    torch.testing.assert_close(fuse(b, a, mode, balance=1 - balance, mask_b=mask)[0], image, atol=2e-3, rtol=0)
+    torch.testing.assert_close(fuse(b, a, mode, balance=1 - balance, mask_b=mask, **AS_GIVEN)[0], image, atol=2e-3, rtol=0)
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_balance_and_masks_choose_between_the_sources(mode):
-    distances = [(fuse(PHOTO, OTHER, mode, balance=balance)[0] - PHOTO).abs().mean() for balance in (0.0, 0.3, 0.5, 0.7, 1.0)]
+    distances = [
+        (fuse(PHOTO, OTHER, mode, balance=balance, **AS_GIVEN)[0] - PHOTO).abs().mean() for balance in (0.0, 0.3, 0.5, 0.7, 1.0)
+    ]
     assert distances == sorted(distances) and distances[0] < 0.01
     hidden = [torch.where(COLUMNS[..., None] < 64, PHOTO, fill) for fill in (0.0, 1.0)]
-    torch.testing.assert_close(*(fuse(a, OTHER, mode, mask_a=kit.left_half(128))[0] for a in hidden))
+    torch.testing.assert_close(*(fuse(a, OTHER, mode, mask_a=kit.left_half(128), **AS_GIVEN)[0] for a in hidden))
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_strips_and_matrices_do_not_change_the_picture(mode, monkeypatch):
+def test_strips_do_not_change_the_picture(mode, monkeypatch):
     sources = picture(size=(83, 101), count=3)
-    inputs = {"mode": mode, "balance": 0.4, "mask_b": picture(5, (83, 101))[..., 0]}
+    inputs = {"mode": mode, "balance": 0.4, "mask_b": picture(5, (83, 101))[..., 0]} | AS_GIVEN
     whole = fuse(sources[:2], sources[2:], **inputs)[:2]
-    monkeypatch.setattr(pixels, "PIXELS_PER_THREAD", 100)
-    monkeypatch.setattr(separable, "SMALL_SIDE", 0)
+    monkeypatch.setattr(fusion_color, "STRIP_PIXELS", 100)
     torch.testing.assert_close(fuse(sources[:2], sources[2:], **inputs)[:2], whole, atol=0.5 / 255, rtol=0)
 
 
@@ -115,15 +104,15 @@ def test_a_grey_source_fuses_as_one_that_is_all_but_grey_and_neither_is_changed(
     grey = PHOTO[..., :1].repeat(1, 1, 1, 3)
     nearly, before = grey.clone(), other.clone()
     nearly[0, -1, -1, 2] += 1e-5
-    torch.testing.assert_close(fuse(grey, other, mode)[0], fuse(nearly, other, mode)[0], atol=1e-3, rtol=0)
+    torch.testing.assert_close(*(fuse(a, other, mode, **AS_GIVEN)[0] for a in (grey, nearly)), atol=1e-3, rtol=0)
     assert torch.equal(grey, PHOTO[..., :1].expand_as(grey)) and torch.equal(other, before)
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_the_weight_map_shows_each_source_in_its_own_colour(mode):
     thirds = torch.stack([(COLUMNS[0] // 43 == index).float() for index in range(3)])
-    weights = fuse(picture(size=(128, 128), count=3), mode=mode, mask_a=thirds)[1]
-    torch.testing.assert_close(weights[0, 64, [20, 64, 108]], torch.tensor(pixels.SOURCE_COLORS[:3]), atol=1e-3, rtol=0)
+    weights = fuse(picture(size=(128, 128), count=3), mode=mode, mask_a=thirds, **AS_GIVEN)[1]
+    torch.testing.assert_close(weights[0, 64, [20, 64, 108]], SWATCHES[:3], atol=1e-3, rtol=0)
 
 
 def test_a_hot_object_in_a_dark_saturated_area_is_bright_and_keeps_the_hue():
@@ -154,13 +143,7 @@ REFUSED = {
     "differ in aspect ratio: 128 x 128, 128 x 64": lambda: fuse(PHOTO, OTHER[:, :64]),
     "The masks leave nothing": lambda: fuse(PHOTO, OTHER, mask_a=torch.zeros(1, 8, 8), mask_b=torch.zeros(1, 8, 8)),
     "'mask_b' has no picture": lambda: fuse(picture(count=2), mask_b=torch.ones(1, 8, 8)),
-    "the limits are 64 sources": lambda: fuse(picture(count=65)),
-    "Connect this node's LATENT": lambda: sampled(
-        fuse(PHOTO, OTHER)[2], sampler={"latent_image": {"samples": torch.zeros(1, 4, 8, 8)}}
-    ),
-    "Fusion Decode: 'samples' is 128 x 64": lambda: call(
-        "FIGD_FusionDecode", samples={"samples": torch.zeros(1, 4, 8, 16)}, vae=kit.pocket()[2], sources=fuse(PHOTO, OTHER)[2]
-    ),
+    "'mask_a' holds 2 masks for 3 pictures": lambda: fuse(picture(count=3), mask_a=torch.ones(2, 8, 8)),
 }
 
 
@@ -170,99 +153,102 @@ def test_bad_sources_are_refused(message):
         REFUSED[message]()
 
 
-@pytest.mark.parametrize("sampler", ["euler", "euler_ancestral", "dpmpp_2m", "euler_cfg_pp", "uni_pc"])
-@pytest.mark.parametrize("flow", [False, True])
-def test_full_fidelity_is_the_model_free_picture_at_the_sources_own_size(sampler, flow):
-    image, _, sources = fuse(PHOTO[:, :101, :115], OTHER[:, :101, :115], "exposure")
-    model = as_flow(kit.pocket()[0]) if flow else None
-    result = sampled(sources, model, sampler={"sampler_name": sampler}, fidelity=1.0, megapixels=0.005)
-    torch.testing.assert_close(result, image, atol=1e-3, rtol=0)
+def test_the_one_limit_of_size_is_on_all_sources_together():
+    frame = torch.zeros(1, 1, 1, 3).expand(1, 4000, 6000, 3)
+    with pytest.raises(ValueError, match="23 sources of 6000 x 4000 are 552 megapixels; the limit is 537 in all"):
+        fuse(frame.expand(23, -1, -1, -1)[..., :1])
+    assert "Sources: 100." in report(picture(size=(8, 8), count=100))
 
 
-def test_fidelity_runs_from_the_sources_to_the_prompt_without_washing_out():
-    image, _, sources = fuse(PHOTO, OTHER)
-    results = [sampled(sources, fidelity=fidelity) for fidelity in (0.9, 0.6, 0.2)]
-    distances = [(result - image).abs().mean() for result in results]
-    assert distances == sorted(distances) and distances[0] < 0.004
-    assert texture(results[2]) > 0.8 * texture(kit.decoded(kit.stock(side=128, steps=10)))
+@pytest.mark.parametrize("rgba", [False, True])
+def test_a_cut_out_lies_over_a_photo_with_its_soft_edge(rgba):
+    alpha = ((40 - (COLUMNS - 64.0).hypot(COLUMNS.mT - 64.0)) / 16).clamp(0, 1)
+    cut_out, mask = (torch.cat([PHOTO, alpha[..., None]], -1), None) if rgba else (PHOTO, alpha)
+    ground = F.pad(OTHER, (0, 1), value=1) if rgba else OTHER
+    over = OTHER.lerp(PHOTO, alpha[..., None])
+    assert levels(fuse(ground, cut_out, mask_b=mask)[0], over).max() < 0.01
+    assert levels(fuse(cut_out, ground, mask_a=mask)[0], over).max() < 0.01
+    assert levels(fuse(ground, cut_out, mask_b=mask, balance=1 / 3)[0], (over + OTHER) / 2).max() < 0.01
 
 
-def on_the_stock_schedule(model, batch):
-    return kit.stock(model=model, latent_image=batch, steps=40, cfg=1.0, sampler_name="dpmpp_2m", scheduler="karras")
+def test_a_chain_keeps_its_mode_unless_another_is_chosen():
+    frames = torch.cat([PHOTO * gain for gain in (0.3, 0.6, 1)])
+    earlier = fuse(frames[:2], mode="exposure")[2]
+    torch.testing.assert_close(call("FIGD_FuseSources", image_a=frames[2:], sources=earlier)[0], fuse(frames, mode="exposure")[0])
+    torch.testing.assert_close(fuse(frames[2:], sources=earlier)[0], frames.mean(0, keepdim=True))
+    assert "Mode 'infrared'" in call("FIGD_FuseSources", image_a=frames)[3]
 
 
-def down_to_a_thousandth(model, batch):
-    """A sampler's last step drops the variance under its last sigma, so a tight posterior needs a schedule that goes lower."""
-    run = {"sigmas": call("KarrasScheduler", steps=60, sigma_min=0.001)[0], "latent_image": batch, "cfg": 1.0}
-    run |= {"sampler": call("KSamplerSelect", sampler_name="dpmpp_2m")[0], "positive": kit.text(""), "negative": kit.text("")}
-    return call("SamplerCustom", model=model, **run)[0]["samples"]
+def test_sources_that_differ_a_little_in_aspect_are_fitted():
+    a, b = picture(size=(500, 752)), picture(size=(492, 752))
+    assert levels(fuse(a, b)[0], a).max() < 1
+    assert "(752 x 500, 752 x 492) were fitted to 752 x 500" in report(a, b)
 
 
-@pytest.mark.parametrize(
-    ("sample", "fidelity"),
-    [*((on_the_stock_schedule, f) for f in (0.75, 0.7)), *((down_to_a_thousandth, f) for f in (0.9, 0.8, 0.7))],
-)
-def test_on_a_gaussian_prior_the_nodes_sample_the_closed_form_posterior(sample, fidelity):
-    def denoised(x, sigma):
-        return 0.3 + 0.5 / (0.5 + sigma**2) * (x - 0.3)
-
-    prior = kit.pocket()[0].clone()
-    prior.set_model_unet_function_wrapper(lambda _, given: denoised(given["input"], given["timestep"].view(-1, 1, 1, 1)))
-    sources = fuse(PHOTO[:, :32, :32], OTHER[:, :32, :32])[2]
-    model, latent = call("FIGD_JointSourceFusion", model=prior, vae=kit.pocket()[2], sources=sources, fidelity=fidelity)
-    samples = sample(model, {"samples": latent["samples"].repeat(1000, 1, 1, 1)})
-    tau = 4 * (1 - fidelity) ** 2.5
-    mean, deviation = denoised(latent["samples"][0], tau), (0.5 * tau**2 / (0.5 + tau**2)) ** 0.5
-    assert (samples.mean(0) - mean).norm() < 0.05 * mean.norm()
-    assert samples.std(0).mean() == pytest.approx(deviation, rel=0.05)
+@pytest.mark.parametrize("mode", MODES)
+def test_one_masked_source_is_kept_and_its_gap_is_filled(mode):
+    image, weights, _ = fuse(PHOTO, mode=mode, mask_a=kit.left_half(128))
+    assert levels(image, PHOTO)[:, :64].max() < 0.1
+    assert image[:, :, 64:].mean() > 0.2
+    assert not weights[:, :, 64:].any()
 
 
-@pytest.mark.parametrize("flow", [False, True])
-def test_a_gap_is_painted_and_the_rest_is_kept(flow):
-    image, weights, sources = fuse(PHOTO, OTHER, **GAP)
-    result = sampled(sources, as_flow(kit.pocket()[0]) if flow else None)
-    assert not weights[:, :, 48:80].any()
-    assert texture(result[:, :, 52:76]) > 5 * texture(image[:, :, 52:76])
-    assert (result - image)[:, :, :24].abs().mean() < 0.01
+def test_inputs_that_do_nothing_are_reported():
+    assert report(picture(count=2)) == "Mode 'blend'. Sources: 2."
+    assert "'balance' did nothing" in report(picture(count=2), balance=0.8)
+    assert "'mask_b' is the empty 64 x 64 mask" in report(PHOTO, OTHER, mask_b=torch.zeros(1, 64, 64))
 
 
-def test_a_seam_is_healed_but_a_mask_between_equal_pictures_is_left_alone():
-    halves = {"mask_a": kit.left_half(128), "mask_b": 1 - kit.left_half(128)}
-    image, _, sources = fuse(PHOTO, OTHER, **halves)
-    cut, healed = ((x[:, :, 64] - x[:, :, 63]).abs().mean() for x in (image, sampled(sources)))
-    assert healed < 0.5 * cut
-    assert (sampled(fuse(PHOTO, PHOTO, **halves)[2]) - PHOTO).abs().max() < 0.1
-
-
-def test_fusion_and_guidance_work_together_in_either_order():
-    sources, energy = fuse(PHOTO, OTHER)[2], kit.palette()
-    guided_first, guided_last = sampled(sources, kit.patched(energy), fidelity=0.4), sampled(sources, energy=energy, fidelity=0.4)
-    assert torch.equal(guided_first, guided_last)
-    assert kit.energy_of(guided_last, energy) < 0.5 * kit.energy_of(sampled(sources, fidelity=0.4), energy)
-
-
-def test_the_printed_formula_gives_the_mean_of_the_sources_latents():
-    model, vae = kit.pocket()[0], kit.pocket()[2]
-    fused, latent = call(
-        "FIGD_JointSourceFusion", model=model, vae=vae, sources=fuse(PHOTO, OTHER, "focus")[2], method="as printed"
+@pytest.mark.parametrize("ink", [-0.1, 0.1])
+def test_faint_lettering_stays_legible_under_a_soft_infrared_picture(ink):
+    sheet = Image.new("L", (256, 256))
+    ImageDraw.Draw(sheet).text((128, 128), "STOP 57135", 255, ImageFont.load_default(20), anchor="mm")
+    letters = np.asarray(sheet) / 255
+    visible = 0.4 + 0.2 * scenes.view(scenes.scene("coffee", (256, 256))) + ink * letters[..., None]
+    heat = pictures.as_tensor(pictures.sample("gravel").crop((0, 0, 80, 80)))
+    fused, blank = (
+        grey(fuse(scenes.saved(v), (0.3 + heat).clamp(max=1), "infrared")[0])
+        for v in (visible, visible - ink * letters[..., None])
     )
-    mean = call("VAEEncode", vae=vae, pixels=torch.cat([PHOTO, OTHER]))[0]["samples"].mean(0)
-    assert kit.cosine(kit.stock(model=fused, latent_image=latent, steps=30, scheduler="karras"), mean) > 0.995
+    strokes, around = letters > 0.9, ndimage.binary_dilation(letters > 0, iterations=2) & (letters < 0.1)
+    assert ((fused - blank)[strokes].mean() - (fused - blank)[around].mean()) / ink > 0.8
 
 
-def test_large_sources_are_sampled_at_the_models_own_size():
-    sources = fuse(picture(size=(1500, 1000), count=2))[2]
-    latent = call("FIGD_JointSourceFusion", model=kit.pocket()[0], vae=kit.pocket()[2], sources=sources)[1]
-    assert latent["samples"].shape == (1, 4, 78, 52)
-    torch.testing.assert_close(
-        call("FIGD_FusionDecode", samples=latent, vae=kit.pocket()[2], sources=sources)[0], sources.image.movedim(1, -1)
+def test_hot_spots_of_a_smooth_grey_scan_show_over_sharp_anatomy():
+    head = ndimage.zoom(data.shepp_logan_phantom(), 0.64, order=1)
+    anatomy = np.where(head > 0.05, 2 * head + 0.5 * (data.gravel()[:256, :256] / 255 - 0.5), 0)[..., None]
+    y, x = np.mgrid[:256, :256]
+    distances = [np.hypot(y - row, x - column) for row, column in ((80, 128), (190, 90), (170, 180), (45, 160))]
+    quiet = 0.2 * soft(1.0 * (head > 0.05), 5)
+    hot = quiet + sum(0.7 * np.exp(-((distance / 12) ** 2) / 2) for distance in distances)
+    lit, unlit = (grey(fuse(scenes.saved(scan[..., None]), scenes.saved(anatomy), "medical")[0]) for scan in (hot, quiet))
+    assert min((lit - unlit)[distance < 8].mean() for distance in distances) > 0.15
+
+
+def exposed(light, stops, noise=0.0):
+    grain = np.random.default_rng(0).normal(0, noise, (len(stops), *light.shape))
+    return scenes.saved(*((light * 2.0**stop + own).clip(0, 1) ** (1 / 2.2) for stop, own in zip(stops, grain, strict=True)))
+
+
+def test_short_exposures_do_not_bring_their_noise():
+    light = (0.15 + 0.75 * soft(scenes.view(scenes.scene("rocket", (256, 384))), 0.7)) ** 2.2
+    clean, noisy = (exposed(light, (-4, -2, 0), noise) for noise in (0, 0.003))
+    added = (fuse(noisy, mode="exposure")[0] - fuse(clean, mode="exposure")[0])[0].numpy()
+    assert (added - soft(added, 3)).std() < 2 * (noisy[2] - clean[2]).std()
+
+
+@pytest.mark.parametrize("name", ["coffee", "astronaut"])
+def test_a_bracket_clips_nothing_that_its_darkest_frame_holds(name):
+    frames = exposed(0.9 * scenes.view(scenes.scene(name, (128, 192))).clip(0, 1) ** 2.2, (0, 2, 4))
+    assert frames[0].max() < 0.99
+    assert fuse(frames, mode="exposure")[0].max() < 254 / 255
+
+
+def test_a_sky_keeps_its_hue_though_the_long_exposures_turn_it_cyan():
+    light = scenes.view(scenes.scene("coffee", (128, 192))).clip(0, 1) ** 2.2 / 4
+    light[:64] = np.array([0.25, 0.5, 1.2]) * np.linspace(0.7, 1.5, 192)[:, None]
+    frames = exposed(light, (-2, 0, 2))
+    hue, true_hue = (
+        360 * color.rgb2hsv(image[:56].numpy())[..., 0] for image in (fuse(frames, mode="exposure")[0][0], frames[0])
     )
-
-
-def test_a_single_frame_5d_model_can_fuse():
-    image, _, sources = fuse(picture(count=2))
-    wan = seeded.diffusion_model("wan")
-    texts = {"positive": wan.conditioning, "negative": wan.conditioning}
-    torch.testing.assert_close(
-        sampled(sources, wan.model, sampler=texts, vae=seeded.vae("wan"), fidelity=1.0), image, atol=1e-3, rtol=0
-    )
+    assert np.abs(hue - true_hue).max() < 3

@@ -1,0 +1,47 @@
+"""One of the pictures to fuse."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..imaging.pyramid import fill, size_of
+from ..imaging.resample import Size
+from ..imaging.warp import IDENTITY, placed
+from .layers import LEAST_PRIOR, Layer
+
+SWATCHES = torch.tensor([(1.0, 0.6, 0.1), (0.1, 0.5, 1.0), (0.3, 0.9, 0.3), (0.9, 0.2, 0.7), (1.0, 1.0, 1.0), (0.5, 0.3, 0.9)])
+
+
+class Source(NamedTuple):
+    image: Tensor  # (1, 3, H, W)
+    mask: Tensor | None = None  # (1, 1, H, W): where it may be used
+    weight: float = 1.0
+    number: int = 0  # from 1, in the order in which the sources were given
+    homography: Tensor = IDENTITY  # aligns it with the others
+
+    @property
+    def size(self) -> Size:
+        return size_of(self.image)
+
+    @property
+    def prior(self) -> float:
+        """A source of weight 0 still serves where it is the only one."""
+        return max(self.weight, LEAST_PRIOR)
+
+    def image_at(self, size: Size) -> Tensor:
+        """The aligned picture. It is resampled with its mask multiplied in, so that nothing hidden bleeds out."""
+        if self.mask is None or (self.homography is IDENTITY and self.size == size):
+            return placed(self.image, self.homography, size)
+        return placed(self.image * self.mask, self.homography, size).div_(self.mask_at(size).clamp(min=1e-6)).clamp_(0, 1)
+
+    def mask_at(self, size: Size) -> Tensor:
+        """The aligned mask, which is (1, 1, 1, 1) if there is none."""
+        return torch.ones(1, 1, 1, 1) if self.mask is None else placed(self.mask, self.homography, size)
+
+    def preview(self, size: Size) -> Tensor:
+        """The aligned picture at a small `size`, with nothing in it of what the mask hides."""
+        return fill(self.image_at(size), self.mask_at(size))
+
+    def layer(self, image: Tensor, prior: Tensor) -> Layer:
+        return Layer(image, prior, SWATCHES[(self.number - 1) % len(SWATCHES)].view(1, 3, 1, 1))

@@ -1,0 +1,60 @@
+"""Image pyramids on pictures (B, C, H, W) of any size."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .resample import Size, scaled, stretch
+
+
+def size_of(image: Tensor) -> Size:
+    return image.shape[-2], image.shape[-1]
+
+
+def reduce(image: Tensor, times: int = 1) -> Tensor:
+    """Half the size, rounded up, `times` times. On even sides the filter is the binomial [1, 3, 3, 1] / 8."""
+    for _ in range(times):
+        height, width = size_of(image)
+        image = stretch(image, ((height + 1) // 2, (width + 1) // 2))
+    return image
+
+
+def expand(image: Tensor, like: Tensor) -> Tensor:
+    """A bilinear enlargement to the size of `like`."""
+    return F.interpolate(image, size_of(like), mode="bilinear")
+
+
+def smooth(image: Tensor, times: int = 1) -> Tensor:
+    """The binomial filter [1, 2, 1] / 4 along both axes: a blur of variance `times` / 2. Beyond an edge, the edge repeats."""
+    for _ in range(times):
+        image = F.pad(image, (1, 1, 1, 1), mode="replicate")
+        image = (image[..., :-2, :] + image[..., 2:, :]).add_(image[..., 1:-1, :], alpha=2)
+        image = (image[..., :-2] + image[..., 2:]).add_(image[..., 1:-1], alpha=2).div_(16)
+    return image
+
+
+def local_mean(image: Tensor, halvings: int) -> Tensor:
+    """A cheap, wide blur, with a standard deviation of about 2^`halvings` pixels."""
+    return expand(smooth(reduce(image, halvings)), image)
+
+
+def fill(image: Tensor, known: Tensor) -> Tensor:
+    """Push-pull interpolation: `image` where `known` (B, 1, H, W) is 1, continued smoothly into the places where it is 0."""
+    if size_of(known) == (1, 1) or known.amin() == 1:
+        return image
+    image, coarse_known = image.contiguous(), reduce(known)
+    # A coarse pixel counts as known once one of its four fine pixels is.
+    coarse = fill(reduce(image * known) / coarse_known.clamp(min=1e-12), (4 * coarse_known).clamp(max=1))
+    return expand(coarse, image).lerp_(image, known)
+
+
+def thumbnail(image: Tensor, pixels: int) -> Tensor:
+    """`image` shrunk to about `pixels` pixels, if it has more."""
+    return stretch(image, scaled(size_of(image), pixels)).contiguous()
+
+
+def local_range(image: Tensor) -> Tensor:
+    """The largest minus the smallest value among each pixel and its four neighbours."""
+    padded = F.pad(image, (1, 1, 1, 1), mode="replicate")
+    around = torch.stack([image, padded[..., 1:-1, :-2], padded[..., 1:-1, 2:], padded[..., :-2, 1:-1], padded[..., 2:, 1:-1]])
+    return around.amax(0) - around.amin(0)

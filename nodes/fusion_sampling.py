@@ -1,0 +1,94 @@
+"""The nodes that let a model repaint fused sources."""
+
+from typing import Any
+
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..fusion.sources import Fused
+from ..host import fusing
+from .fusion import FUSION
+from .images import from_image, per_image, to_mask
+from .node import Node, SourcesSocket, number
+
+SEAM = 12.5  # percent: eight latent cells at 512 px, which gives a model room to join two pictures
+
+
+class JointSourceFusion(Node):
+    """Makes a model sample pictures that agree with fused sources, healing their seams and gaps.
+
+    Connect both outputs to a sampler, and its result to Fusion Decode. Below a fidelity of about 0.5, prompts and energies
+    reshape the picture. A model can invent detail, so never use the result for diagnosis or as evidence.
+    """
+
+    TITLE, GROUP = "Joint Source Fusion", FUSION
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [
+            io.Model.Input("model", tooltip="Any image diffusion model."),
+            io.Vae.Input("vae", tooltip="The model's VAE."),
+            SourcesSocket.Input("sources", tooltip="From Fuse Sources."),
+            number(
+                "fidelity",
+                0.9,
+                0,
+                1,
+                "1 keeps the sources exactly, and fills only gaps. Toward 0 the picture is only inspired by them.",
+            ),
+            number(
+                "megapixels",
+                0.0,
+                0,
+                16,
+                "The most to sample at. 0 is the model's own size. Fusion Decode restores the full size.",
+            ),
+            io.Combo.Input(
+                "method",
+                options=list(fusing.METHODS),
+                tooltip="Leave it at 'posterior'. 'as printed' is the plain sum of scores, which gives the sources' average.",
+            ),
+            io.Float.Input(
+                "seam",
+                default=SEAM,
+                min=0,
+                max=50,
+                step=0.5,
+                optional=True,
+                tooltip="The width of the band along a mask's edge that may be repainted, in percent of the picture's side.",
+            ),
+            io.Mask.Input("protect", optional=True, tooltip="What must stay exactly as it is, such as a product or a face."),
+        ], [
+            io.Model.Output(tooltip="For any sampler, at denoise 1."),
+            io.Latent.Output(tooltip="The latent for that sampler."),
+        ]
+
+    @classmethod
+    def run(cls, sources: Fused, seam: float = SEAM, protect: Tensor | None = None, **inputs: Any) -> tuple[Any, ...]:
+        mask = to_mask(protect, "protect")
+        if protect is not None and (mask is None or not mask.any()):
+            fusing.announce(cls.TITLE, "'protect' is empty, so nothing is protected.")
+        mask = None if mask is None else per_image(mask, sources.image, "protect")
+        return fusing.prepare(sources=sources, seam=seam / 100, protect=mask, **inputs)
+
+
+class FusionDecode(Node):
+    """Decodes at the sources' size, and puts back their detail wherever the sampler kept to them.
+
+    Use it in place of VAE Decode after Joint Source Fusion. Where the sampler changed the picture, you get the model's
+    version, enlarged to the sources' size.
+    """
+
+    TITLE, GROUP = "Fusion Decode", FUSION
+
+    @classmethod
+    def sockets(cls) -> tuple[list[Any], list[Any]]:
+        return [
+            io.Latent.Input("samples", tooltip="The sampler's output."),
+            io.Vae.Input("vae", tooltip="The model's VAE."),
+            SourcesSocket.Input("sources", tooltip="The same sources that Joint Source Fusion got."),
+        ], [io.Image.Output(tooltip="The picture, at the sources' size.")]
+
+    @classmethod
+    def run(cls, samples: dict[str, Any], vae: Any, sources: Fused) -> tuple[Any, ...]:
+        return (from_image(fusing.decode(samples, vae, sources)),)

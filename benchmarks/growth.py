@@ -1,5 +1,6 @@
 """Time and memory as inputs grow. Memory is all that torch allocates on a CPU."""
 
+import time
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -49,7 +50,7 @@ def tenfold(studio: Studio) -> None:
 
 
 def large_reference(studio: Studio) -> None:
-    """Seconds to make each energy from a 24-megapixel photo and to bind it to a picture, with and without `ignore`."""
+    """Seconds to make each energy from a photo and to measure one picture by it. The 512 px column is the networks' part."""
     small = pictures.as_tensor(pictures.sample("astronaut"))
     photo = pictures.as_tensor(pictures.sample("coffee").resize((6000, 4000)))
     photo[:, 1000:1512, 4000:4512] = small  # the face is about 100 px wide
@@ -64,7 +65,10 @@ def large_reference(studio: Studio) -> None:
         def work() -> None:
             studio.call("FIGD_Measure", image=small, energy=studio.call(f"FIGD_{kind}Energy", **nodes[kind], **inputs)[0])
 
-        return f"{min(timeit.repeat(work, number=1, repeat=2)):.1f}"
+        wall, cpu = (
+            min(timeit.repeat(work, timer=clock, number=1, repeat=2)) for clock in (time.perf_counter, time.process_time)
+        )
+        return f"{wall:.1f} (CPU {cpu:.1f})"
 
     rows = [
         [
@@ -75,7 +79,7 @@ def large_reference(studio: Studio) -> None:
         ]
         for kind in nodes
     ]
-    table(["Energy", "512 px (s)", "24 MP (s)", "24 MP with ignore (s)"], rows)
+    table(["Energy", "512 px", "24 MP", "24 MP with ignore"], rows)
 
 
 if __name__ == "__main__":

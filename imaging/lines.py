@@ -25,11 +25,11 @@ WIDEST_STROKE = 0.035  # of that side; anything wider is a filled shape, and get
 FAINTEST = 0.03  # the least contrast that counts, on clean paper: 8 levels of 255
 BOLD = 0.3  # a contrast that counts however busy the picture is
 ABOVE_GRAIN = 6  # a stroke needs this many times the median contrast, which is that of the paper's grain
-SPECK = 4 * FAINTEST
+SPECK = 4 * FAINTEST  # times the widest stroke: the least ink in a mark
 EVEN_PAPER = 0.2  # around a drawing's strokes, the paper varies by less than this share of their contrast
-EDGE_BLUR = 2.0
+EDGE_BLUR = 2.0  # finer detail is lost at the size that Sketch works at
 EDGE_PERCENTILE = 90  # of the slopes, that an edge must reach somewhere: a photo keeps its main edges, not its texture
-LINE_BLUR = 1.2  # in pixels of the result
+LINE_BLUR = 1.4  # in pixels of the result: about as wide as Sketch sees an edge
 PAPER_CHROMA = 0.2  # paper and blackboards are about grey
 NEIGHBOURS = np.ones((3, 3), bool)
 
@@ -121,16 +121,13 @@ def _is_cut_out(colors: Array, kept: Mask, strokes: Mask, edges: Mask) -> bool:
     return bool(surrounded and not on_paper)
 
 
-def _resized(mask: Mask, size: Size) -> Mask:
-    return F.adaptive_max_pool2d(torch.from_numpy(mask)[None].float(), size)[0].numpy() > 0
-
-
 def _drawn(lines: Mask, size: Size) -> Tensor:
     """`lines` at `size`, each with a Gaussian profile that peaks at 1: (1, 1, h, w)."""
     if not lines.any():
         return torch.zeros(1, 1, *size)
-    distance = ndimage.distance_transform_edt(~_resized(lines, size))
-    return torch.from_numpy(np.exp(-0.5 * (distance / LINE_BLUR) ** 2)).float()[None, None]
+    distance = ndimage.distance_transform_edt(~lines, sampling=np.divide(size, lines.shape))
+    profile = torch.from_numpy(np.exp(-0.5 * (distance / LINE_BLUR) ** 2)).float()
+    return F.interpolate(profile[None, None], size, mode="bilinear")
 
 
 def trace(picture: Reference, size: Size) -> Tracing:
@@ -153,5 +150,5 @@ def trace(picture: Reference, size: Size) -> Tracing:
         strokes, lines = strokes | centres, lines | centres | outline
         # An outline needs some of the ground beside it.
         kept = ndimage.maximum_filter(kept | lines, _stroke_width(kept))
-    counted = torch.from_numpy(_resized(kept, size)).float()[None, None]
+    counted = F.adaptive_max_pool2d(torch.from_numpy(kept)[None, None].float(), size)
     return Tracing(_drawn(lines, size) * counted, counted, is_drawing=bool(strokes.any()))

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from .resample import Box, Size, scaled, stretch
 
+STRIP_ROWS = 128
+
 
 class Reference(NamedTuple):
     image: Tensor  # (N, 3, H, W)
@@ -33,7 +35,10 @@ class Reference(NamedTuple):
         """Resized to `size`. Left-out pixels take the mean colour, so that nothing of them reaches a network."""
         if self.keep.amin() == 1:
             return Reference.whole(stretch(self.image, size).to(device))
-        image, keep = stretch(self.image * self.keep, size), stretch(self.keep, size)
+        # Narrowed a strip at a time, so that a large photo is never copied whole.
+        strips = zip(self.image.split(STRIP_ROWS, 2), self.keep.split(STRIP_ROWS, 2), strict=True)
+        narrow = torch.cat([stretch(image * keep, (image.shape[2], size[1])) for image, keep in strips], 2)
+        image, keep = stretch(narrow, size), stretch(self.keep, size)
         mean = image.sum((2, 3), keepdim=True) / keep.sum((2, 3), keepdim=True).clamp(min=1e-8)
         return Reference(((image + 1e-4 * mean) / (keep + 1e-4)).to(device), keep.to(device))
 

@@ -72,9 +72,10 @@ def to_reference(image: Tensor, ignore: Tensor | None = None) -> Reference:
     if len(image) > MOST_IMAGES:
         raise ValueError(f"'image' holds {len(image)} pictures; the limit is {MOST_IMAGES}. Pick the most typical ones.")
     color, alpha = to_image(image, "image")
-    reference = Reference.whole(color) if alpha is None else Reference(color, alpha)
     if (mask := to_mask(ignore, "ignore")) is not None:
-        reference = Reference(color, reference.keep * (1 - per_image(mask, color, "ignore")))
+        wanted = 1 - per_image(mask, color, "ignore")
+        alpha = wanted if alpha is None else alpha * wanted
+    reference = Reference.whole(color) if alpha is None else Reference(color, alpha)
     if not reference.keep.amax():
         raise ValueError(
             "All of 'image' is transparent or ignored. 'ignore' marks what to leave out: invert it, or disconnect it."

@@ -1,4 +1,4 @@
-"""CLIP and SigLIP, through open_clip."""
+"""Folders of CLIP and SigLIP in the format of open_clip, which only they need."""
 
 import json
 from collections.abc import Callable
@@ -14,7 +14,6 @@ from .towers import tower_parts
 CONFIG = "open_clip_config.json"
 # Settings that make open_clip fetch a model by name, or run its code.
 REMOTE_SETTINGS = ("hf_model_name", "trust_remote_code", "hf-hub", "hf_hub", "local-dir")
-QUICK_GELU_MAKERS = ("openai", "quickgelu", "metaclip", "dfn")
 
 
 def too_long(limit: int) -> ValueError:
@@ -46,31 +45,11 @@ def _network(model: Any, get_tokenizer: Callable[[], Any]) -> Network:
 def from_folder(folder: Path) -> Network:
     import open_clip
 
+    # The first release that reads a folder. Older ones would take the folder's name for a model's.
+    if int(open_clip.__version__.partition(".")[0]) < 3:
+        raise ImportError(name="open_clip")
     config = json.dumps(json.loads((folder / CONFIG).read_bytes()))
     if remote := [setting for setting in REMOTE_SETTINGS if setting in config]:
         raise ValueError(f"its {CONFIG} uses '{remote[0]}', which would fetch from the internet")
     name = f"local-dir:{folder}"
     return _network(open_clip.create_model(name, require_pretrained=True), lambda: open_clip.get_tokenizer(name))
-
-
-def from_weights(weights: dict[str, Tensor], file_name: str) -> Network:
-    """A bare file does not record its activation, so QuickGELU is taken from the makers' names for their files."""
-    import open_clip
-
-    width, _, patch, _ = weights["visual.conv1.weight"].shape
-    quick = any(maker in file_name.lower() for maker in QUICK_GELU_MAKERS)
-    shapes = {key: tensor.shape for key, tensor in weights.items()}
-    for name in open_clip.list_models():
-        config = open_clip.get_model_config(name)
-        vision = config.get("vision_cfg", {})
-        if (vision.get("width"), vision.get("patch_size")) != (width, patch) or "quick_gelu" in config or "custom_text" in config:
-            continue
-        if any(key.startswith("hf_") for key in config.get("text_cfg", {})) or not name.startswith("ViT"):
-            continue
-        with torch.device("meta"):
-            empty = open_clip.CLIP(**config)
-        if shapes.items() >= {key: tensor.shape for key, tensor in empty.state_dict().items()}.items():
-            model = open_clip.CLIP(**config, quick_gelu=quick)
-            model.load_state_dict(weights, strict=False)
-            return _network(model, lambda: open_clip.get_tokenizer(name))  # noqa: B023
-    raise ValueError(f"its shapes match no open_clip model; put it in a folder with its {CONFIG}")

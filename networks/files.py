@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from . import arcface, clip, lineart, pretrained, vgg, yunet
+from . import arcface, bare_clip, clip, lineart, pretrained, vgg, yunet
 from .network import Network
 
 SUFFIXES = (".safetensors", ".sft", ".pth", ".pt", ".bin", ".ckpt", ".onnx")
@@ -21,16 +21,16 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return {key.removeprefix("module."): tensor for key, tensor in weights.get("state_dict", weights).items()}
 
 
-def _recognise(path: Path) -> Network:
+def _recognise(path: Path, clip_tokenizer: Path | None) -> Network:
     if path.is_dir():
         return clip.from_folder(path) if (path / clip.CONFIG).exists() else pretrained.from_folder(path)
     if path.suffix.lower() == ".onnx":
         return arcface.from_file(path)
     weights = read_weights(path)
     if "visual.conv1.weight" in weights:
-        return clip.from_weights(weights, path.name)
+        weights = bare_clip.from_open_clip(weights)
     if pretrained.is_tower(weights):
-        return pretrained.from_weights(weights)
+        return pretrained.from_weights(weights, clip_tokenizer)
     if vgg.is_vgg16(weights):
         return vgg.from_weights(weights)
     if "model0.conv1.weight" in weights:
@@ -40,14 +40,16 @@ def _recognise(path: Path) -> Network:
     raise ValueError("it is not a kind of network that this pack knows; a transformers model needs its config.json beside it")
 
 
-def load_network(path: Path) -> Network:
+def load_network(path: Path, clip_tokenizer: Path | None = None) -> Network:
+    """`clip_tokenizer` is a folder with CLIP's tokenizer. A bare CLIP file holds none, and reads no text without it."""
     try:
         with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
-            return _recognise(path)
+            return _recognise(path, clip_tokenizer)
     except ImportError as error:
+        package = {"open_clip": "open_clip_torch"}.get(error.name or "", error.name)
         raise ValueError(
-            f"'{path.name}' needs the Python package '{error.name}', which is missing or too old. "
-            "Install this pack's requirements.txt with ComfyUI's Python, then restart."
+            f"'{path.name}' needs the Python package '{package}', which is missing or too old. "
+            f"Run `-m pip install -U {package}` with ComfyUI's Python, then restart. The list's downloads need no other package."
         ) from error
     except Exception as error:
         # Each library has errors of its own for a damaged file.

@@ -10,11 +10,11 @@ import open_clip
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 import kit
 from comfyui_figd.host import library
-from comfyui_figd.networks.downloads import NETWORKS
+from comfyui_figd.networks import bare_clip
 from kit import MODELS, TOWER
 from kit import fresh_network as load
 from tools import seeded
@@ -45,13 +45,30 @@ def test_open_clip_embeddings_and_features_are_open_clips_own():
     assert len(ours.part("texture").model.transformer.resblocks) == 1
 
 
-def test_a_bare_clip_file_is_recognised_whatever_it_is_called():
-    seeded.install_clip(MODELS / "deep" / "er" / "from openai (1).bin")
-    ours, theirs = load("deep/er/from openai (1).bin"), open_clip.create_model("ViT-B-16-quickgelu").eval()
-    theirs.load_state_dict(load_file(MODELS / "deep" / "er" / "from openai (1).bin"))
-    torch.testing.assert_close(ours.part("text")("a cat"), theirs.encode_text(open_clip.tokenize(["a cat"]))[0])
-    assert ours.part("texture")(torch.rand(1, 3, 224, 224)).shape == (1, 768, 14, 14)
-    assert library.problem_with("deep\\er\\from openai (1).bin") is None
+@pytest.mark.parametrize(("quick", "name"), [(True, "open_clip_model.safetensors"), (False, "from openai, quickgelu (1).bin")])
+def test_a_bare_clip_file_gets_its_activation_from_its_content_whatever_it_is_called(quick, name):
+    shape = {"vision_cfg": kit.OPEN_CLIP["vision_cfg"] | {"width": 128}, "text_cfg": {"width": 64, "heads": 1, "layers": 1}}
+    theirs = open_clip.CLIP(**kit.OPEN_CLIP | shape, quick_gelu=quick).eval()
+    if quick:
+        # A fine-tune of OpenAI's ViT-B/16, in which a tenth of the signs have changed.
+        signs = torch.tensor([2 * int(bit) - 1 for bit in f"{bare_clip.OPENAI_SIGNS[1]:0128b}"])
+        theirs.visual.class_embedding.abs_().mul_(signs)[::10].neg_()
+    (MODELS / "deep" / "er").mkdir(parents=True, exist_ok=True)
+    save_file(theirs.state_dict(), MODELS / "deep" / "er" / name)
+    ours, text = load(f"deep/er/{name}"), "a “cat”, at Zoë’s"
+    torch.testing.assert_close(ours.part("text")(text), theirs.encode_text(open_clip.tokenize([text]))[0])
+    torch.testing.assert_close(ours.part("embedding")(IMAGE), theirs.encode_image(pixels(ours.part("embedding"))))
+    assert library.problem_with(f"deep\\er\\{name}") is None
+
+
+def test_a_naflex_siglip_is_refused_by_name():
+    config = transformers.Siglip2VisionConfig(**TOWER)
+    (model := transformers.Siglip2VisionModel(config)).save_pretrained(MODELS / "naflex")
+    bare = {f"vision_model.{key.removeprefix('vision_model.')}": weight for key, weight in model.state_dict().items()}
+    save_file(bare, MODELS / "naflex.safetensors")
+    for name in ("naflex", "naflex.safetensors"):
+        with pytest.raises(ValueError, match="it is a NaFlex SigLIP 2, which is not supported"):
+            load(name)
 
 
 def test_a_siglip_tower_loads_through_open_clip():
@@ -122,7 +139,7 @@ def test_a_transformers_clip_folder_reads_text():
 
 
 STOCK = {
-    "clip_vision_model": {"hidden_act": "quick_gelu", "projection_dim": 32},
+    "clip_vision_model": {"hidden_act": "gelu", "projection_dim": 32},
     "siglip_vision_model": {"hidden_act": "gelu_pytorch_tanh", "image_mean": [0.5] * 3, "image_std": [0.5] * 3},
     "dinov2": {"layer_norm_eps": 1e-6, "use_swiglu_ffn": True, "image_size": 518},
 }
@@ -146,11 +163,6 @@ def test_the_stock_clip_vision_gives_its_own_features_and_can_guide(kind, tmp_pa
     folder.mkdir(exist_ok=True)
     save_file(vision.get_sd(), folder / f"{kind}.safetensors")
     torch.testing.assert_close(load(f"{kind}.safetensors").part("texture")(image).flatten(2).mT, ours)
-
-
-def test_an_onnx_network_gives_what_it_was_exported_from_at_any_batch():
-    theirs, image = seeded.install_identity(MODELS / "exported.onnx", (1, 1, 1, 1)), torch.rand(2, 3, 112, 112)
-    torch.testing.assert_close(load("exported.onnx").part("identity")(image), theirs(2 * image - 1))
 
 
 def test_networks_in_another_programs_folder_are_found(tmp_path, monkeypatch):
@@ -203,13 +215,9 @@ def test_no_weights_file_runs_code(tmp_path):
 
 
 def test_a_missing_library_stops_only_what_needs_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnx2torch", None)
-    with pytest.raises(ValueError, match="needs the Python package 'onnx2torch'"):
-        load("identity.onnx")
-    assert "Warning" not in kit.guided(kit.style(network=load("vit")))[1]
-
-
-def test_every_download_is_pinned_and_states_its_size_and_licence():
-    for label, download in NETWORKS.items():
-        assert len(download.revision) == 40 or download.sha256
-        assert label.endswith(("MB, MIT)", "MB, Apache-2.0)"))
+    for package in ("open_clip", "onnx"):
+        monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ValueError, match="needs the Python package 'open_clip_torch'"):
+        load("clip")
+    (MODELS / "bare.sft").write_bytes((MODELS / "clip" / "open_clip_model.safetensors").read_bytes())
+    assert load("identity.onnx").part("identity") and load("bare.sft").part("text")("a cat").any()

@@ -1,146 +1,132 @@
-"""The decoder that guidance looks through: the model's tiny one, or the connected VAE."""
+"""What guidance looks through: the model's tiny autoencoder, or the connected VAE."""
 
-import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import folder_paths
-import torch
 from torch import Tensor, nn
 
 from ..imaging.precision import keeping_gradient_scale
 from ..imaging.tiles import tiled
-from ..networks.downloads import TINY_DECODERS, fetch
-from ..networks.files import read_weights
-from ..networks.tiny import UNTILED, TinyDecoder, TinyEncoder
-from .gradients import through_host
+from ..networks.tiny import Tiling
+from ..networks.tiny_files import Family, family_of
+from . import tiny_library
+from .autoencoder import UNTILED, Autoencoder, check_vae
+from .downloading import folder_for
 from .memory import managed
+from .pairing import pair
 
-DOWNLOAD = "tiny, download if missing (5 MB, MIT)"
-CHOICES = ("auto", "tiny", "full", DOWNLOAD)
-# Values per output pixel that are held at the peak of a forward and backward pass.
-TINY_VALUES, FULL_VALUES = 480, 6600
-
-_networks: weakref.WeakValueDictionary[tuple[Path, int, int], nn.Module] = weakref.WeakValueDictionary()
+DOWNLOAD = "tiny, download if missing (5 to 31 MB, MIT)"
+# Saved workflows hold the second label, which does the same.
+DOWNLOADS = DOWNLOAD, "tiny, download if missing (5 MB, MIT)"
+CHOICES = ("auto", "tiny", "full", *DOWNLOADS)
+# Values per output pixel that are held at the peak of a forward and backward pass. A pixel-space model's VAE only rescales.
+TINY_VALUES, FULL_VALUES, PIXEL_VALUES = 480, 6600, 12
 
 
 class Decoding(NamedTuple):
     """Latents are (B, C, h, w), as the sampler holds them."""
 
     label: str
-    vae: Any
-    latent_format: Any
+    full: Autoencoder
     differentiable_decode: Callable[..., Tensor]  # of a latent and, optionally, the most cells in a tile
+    scale: int  # pixels along a latent cell
     bytes_per_cell: int  # at the peak of its backward pass
     tiny: tuple[nn.Module, ...] = ()  # its networks, if it is not the VAE
-    advice: str = ""
     tiny_encode: Callable[[Tensor, int], Tensor] | None = None
+    advice: str = ""  # for the report
+    way_to_tiny: str = ""  # what the user must do to get the tiny decoder, if there is one
 
-    @property
-    def scale(self) -> int:
-        """Pixels along a latent cell."""
-        return int(self.vae.spacial_compression_decode())
-
-    def vae_decode(self, latent: Tensor) -> Tensor:
-        """As VAE Decode does it, with no gradient."""
-        image = self.vae.decode(_for_vae(latent, self.latent_format, self.vae))
-        return image.reshape(-1, *image.shape[-3:])[..., :3].movedim(-1, 1).float()
-
-    def vae_encode(self, image: Tensor) -> Tensor:
-        latent = self.vae.encode(image.movedim(1, -1)).float()
-        frames = [1] * (self.latent_format.latent_dimensions - 2)
-        return self.latent_format.process_in(latent.reshape(1, -1, *frames, *latent.shape[-2:])).reshape(
-            1, -1, *latent.shape[-2:]
+    def check_gradient(self) -> None:
+        if self.tiny or self.full.has_backward_pass():
+            return
+        mend = (
+            f"To guide through the model's tiny decoder instead, {self.way_to_tiny}"
+            if self.way_to_tiny
+            else "Connect another VAE."
         )
-
-
-def _for_vae(latent: Tensor, latent_format: Any, vae: Any) -> Tensor:
-    scaled = latent_format.process_out(latent[:, :, None] if latent_format.latent_dimensions == 3 else latent)
-    return scaled.reshape(*latent.shape[:2], *[1] * (vae.latent_dim - 2), *latent.shape[2:])
-
-
-def check_vae(model: Any, vae: Any) -> None:
-    latent_format = model.get_model_object("latent_format")
-    if getattr(vae, "first_stage_model", None) is None:
-        raise ValueError("'vae' is empty: this checkpoint holds no VAE. Connect one from Load VAE.")
-    if latent_format.latent_dimensions == 1:
-        raise ValueError("'model' does not make pictures. Connect an image model.")
-    if vae.latent_channels != latent_format.latent_channels:
         raise ValueError(
-            f"'vae' decodes latents of {vae.latent_channels} channels, but this model makes {latent_format.latent_channels}. "
-            "Connect the VAE that belongs to the model."
+            "This VAE has no backward pass. Style, Palette, Restoration and Keep Colours need none with the method 'figd', "
+            f"but the other energies and methods do, and so does a negative weight. {mend}"
         )
 
 
-def _full(latent_format: Any, vae: Any, advice: str = "") -> Decoding:
-    at_zero, at_one = vae.process_output(torch.tensor([0.0, 1.0])).tolist()
+def _way_to_install(family: Family) -> str:
+    folder = folder_for(tiny_library.FOLDER)
+    if family.download is None:
+        return f"put {family.name}_decoder.safetensors or .pth into {folder}"
+    size = family.download.megabytes
+    return f"set 'decoder' to '{DOWNLOAD}' in FIGD Options, which fetches {size:g} MB, or {family.download.by_hand(folder)}"
 
-    def raw(latent: Tensor) -> Tensor:
-        patcher = vae.patcher
-        streamed = getattr(patcher, "is_dynamic", bool)() or patcher.model.model_lowvram
-        with through_host(copying=streamed):
-            image = vae.first_stage_model.decode(_for_vae(latent, latent_format, vae).to(vae.device, vae.vae_dtype))
-            return (image[:, :3, 0] if image.ndim == 5 else image[:, :3]).to(latent.device)
+
+def _through_vae(full: Autoencoder, **notes: Any) -> Decoding:
+    size = (PIXEL_VALUES if full.scale == 1 else FULL_VALUES) * full.scale**2 * full.vae.vae_dtype.itemsize
+    return Decoding("the connected VAE", full, full.differentiable_decode, full.scale, size, **notes)
+
+
+def _through_tiny(full: Autoencoder, family: Family, path: Path) -> Decoding:
+    channels, encoder_path = full.latent_format.latent_channels, tiny_library.locate(family, "encoder")
+    decoder = tiny_library.read(path, "decoder", channels)
+    encoder: Any = tiny_library.read(encoder_path, "encoder", channels) if encoder_path else None
+    managed(decoder)  # which settles its precision
+    files = [path, *filter(None, [encoder_path])]
+    question = type(full.latent_format).__name__, full.latent_format.scale_factor, tuple(map(tiny_library.version, files))
+    pairing = full.once(question, partial(pair, full, family, decoder, encoder))
+    if pairing.decoder_agrees is False:
+        raise ValueError(
+            f"{path} does not decode as the connected VAE does, so one of them belongs to another model. "
+            "Connect the model's own VAE, or delete that file, or set 'decoder' to 'full' in FIGD Options."
+        )
+    convention = cache(pairing.convention.to)
+
+    def tiling(most_cells: int) -> Tiling:
+        return partial(tiled, most_cells=most_cells * decoder.packing**2)
 
     def decode(latent: Tensor, most_cells: int = UNTILED) -> Tensor:
-        return at_zero + (at_one - at_zero) * tiled(partial(keeping_gradient_scale, raw), most_cells)(latent)
+        return keeping_gradient_scale(partial(decoder, tiling=tiling(most_cells)), convention(latent.device).to_tiny(latent))
 
-    size = FULL_VALUES * int(vae.spacial_compression_decode()) ** 2 * vae.vae_dtype.itemsize
-    return Decoding("the connected VAE", vae, latent_format, decode, size, advice=advice)
+    def encode(image: Tensor, most_cells: int = UNTILED) -> Tensor:
+        return convention(image.device).from_tiny(encoder(image, tiling(most_cells)).float())
 
-
-def _installed(name: str) -> Path | None:
-    files = (file for file in folder_paths.get_filename_list("vae_approx") if Path(file).name.startswith(name))
-    return next((Path(folder_paths.get_full_path_or_raise("vae_approx", file)) for file in files), None)
-
-
-def _read(kind: Any, path: Path, channels: int) -> Any:
-    key = path, path.stat().st_mtime_ns, channels
-    if (network := _networks.get(key)) is None:
-        try:
-            with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
-                network = _networks[key] = kind(read_weights(path), channels)
-        except Exception as error:
-            raise ValueError(
-                f"{path} is damaged, or belongs to another model. Delete it, or pick 'full' in FIGD Options."
-            ) from error
-    managed(network)  # which settles its precision
-    return network
-
-
-def _tiny(path: Path, name: str, latent_format: Any, vae: Any) -> Decoding:
-    decoder = _read(TinyDecoder, path, latent_format.latent_channels)
     size = TINY_VALUES * decoder.scale**2 * next(decoder.parameters()).element_size()
-
-    def decode(latent: Tensor, most_cells: int = UNTILED) -> Tensor:
-        return keeping_gradient_scale(partial(decoder, most_cells=most_cells), latent)
-
-    decoding = Decoding(f"tiny ({path.name})", vae, latent_format, decode, size, (decoder,))
-    if (encoder_path := _installed(name.replace("_decoder", "_encoder"))) is None:
-        return decoding
-    encoder = _read(TinyEncoder, encoder_path, latent_format.latent_channels)
-    return decoding._replace(label=f"tiny ({path.name}, {encoder_path.name})", tiny=(decoder, encoder), tiny_encode=encoder)
+    decoding = Decoding(f"tiny ({path.name})", full, decode, decoder.scale, size, (decoder,))
+    if pairing.decoder_agrees is None:
+        decoding = decoding._replace(advice="It is unchecked, since the connected VAE did not restore a test picture.")
+    if pairing.encoder_agrees:
+        label = f"tiny ({', '.join(dict.fromkeys(file.name for file in files))})"
+        return decoding._replace(label=label, tiny=(decoder, encoder), tiny_encode=encode)
+    if encoder_path:
+        return decoding._replace(
+            advice=f"The VAE encodes, which is slower, since the encoder in {encoder_path} does not agree with it."
+        )
+    if family.download:
+        return decoding._replace(advice=f"For faster Style and Palette, add its encoder: {_way_to_install(family)}")
+    return decoding
 
 
 def choose(model: Any, vae: Any, choice: str) -> Decoding:
     check_vae(model, vae)
-    latent_format = model.get_model_object("latent_format")
+    full = Autoencoder(vae, latent_format := model.get_model_object("latent_format"))
+    family = family_of(type(latent_format).__name__, latent_format.taesd_decoder_name)
+    if family is None:
+        if choice == "tiny" and full.scale > 1:
+            raise ValueError("This model has no tiny decoder that guidance can use. Set 'decoder' to 'auto' in FIGD Options.")
+        return _through_vae(full)
+    path = tiny_library.locate(family, "decoder")
     if choice == "full":
-        return _full(latent_format, vae)
-    name = latent_format.taesd_decoder_name or ""
-    if not name.endswith("_decoder"):
-        if choice == "auto":
-            return _full(latent_format, vae)
-        raise ValueError("This model has no tiny decoder that guidance can use. Set 'decoder' to 'auto' in FIGD Options.")
-    if path := _installed(name):
-        return _tiny(path, name, latent_format, vae)
-    if choice == DOWNLOAD and name in TINY_DECODERS:
-        return _tiny(fetch(TINY_DECODERS[name], Path(folder_paths.get_folder_paths("vae_approx")[0])), name, latent_format, vae)
-    mend = f"put {name}.pth from https://github.com/madebyollin/taesd into models/vae_approx"
-    if name in TINY_DECODERS:
-        mend = f"set 'decoder' to '{DOWNLOAD}' in FIGD Options, or {mend}"
+        return _through_vae(full, way_to_tiny="set 'decoder' to 'auto' in FIGD Options." if path else _way_to_install(family))
+    if choice in DOWNLOADS:
+        try:
+            tiny_library.install(family)
+        except ValueError as error:
+            # A decoder alone is enough to guide, so a machine that is offline can go on.
+            if path is None:
+                raise
+            return _through_tiny(full, family, path)._replace(advice=f"The VAE encodes, which is slower. {error}")
+    if path := tiny_library.locate(family, "decoder"):
+        return _through_tiny(full, family, path)
+    way = _way_to_install(family)
     if choice == "auto":
-        return _full(latent_format, vae, f"For several times faster guidance, {mend}.")
-    raise ValueError(f"The tiny decoder {name} is not installed: {mend}.")
+        return _through_vae(full, advice=f"For several times faster guidance, {way}", way_to_tiny=way)
+    raise ValueError(f"The tiny decoder {family.name}_decoder is not installed: {way}")

@@ -17,7 +17,7 @@ from ..fusion.sources import Fused
 from ..imaging.pyramid import size_of
 from ..imaging.resample import Size, scaled, stretch
 from ..samplers.posterior import tolerance
-from .decoders import check_vae
+from .autoencoder import check_vae
 from .patching import with_fusion
 from .plan import Fusion
 

@@ -1,6 +1,6 @@
 """Gradients through ComfyUI's own models, whose weights were made in inference mode."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -58,17 +58,30 @@ def through_host(copying: bool) -> Iterator[None]:
 
 
 @contextmanager
-def through_denoiser() -> Iterator[None]:
-    """As `through_host`, and newer hosts also leave out their kernels that have no backward pass."""
-    training = getattr(comfy.model_management, "in_training", None)
+def _switched(owners: Iterable[Any], switch: str, value: bool) -> Iterator[None]:
+    """Sets `switch` on those of `owners` that have it, and then restores it."""
+    before = [(owner, vars(owner)[switch]) for owner in owners if isinstance(vars(owner).get(switch), bool)]
     try:
-        if training is not None:
-            comfy.model_management.in_training = True
-        with through_host(copying=True):
-            yield
+        for owner, _ in before:
+            setattr(owner, switch, value)
+        yield
     finally:
-        if training is not None:
-            comfy.model_management.in_training = training
+        for owner, was in before:
+            setattr(owner, switch, was)
+
+
+@contextmanager
+def plain_kernels(*models: torch.nn.Module) -> Iterator[None]:
+    """Newer hosts leave out their fused kernels, which have no backward pass: everywhere, and in the layers of `models`."""
+    layers = (layer for model in models for layer in model.modules())
+    with _switched([comfy.model_management], "in_training", True), _switched(layers, "fused_norm", False):
+        yield
+
+
+@contextmanager
+def through_denoiser() -> Iterator[None]:
+    with plain_kernels(), through_host(copying=True):
+        yield
 
 
 def plain_attention(_: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
@@ -87,8 +100,14 @@ def check_exact_gradient(model: Any, conds: dict[str, list[dict[str, Any]]], met
         controls = [control.previous_controlnet for control in controls]
     if any(entry.get("hooks") is not None for entry in entries):
         obstacle = "conditioning with hooks"
-    if any(type(weight.data) is not Tensor for weight in model.model.diffusion_model.parameters()):
+    # Some formats are subclasses of Tensor. Nunchaku's are plain integers, or lie outside torch altogether.
+    network = model.model.diffusion_model
+    packed = (type(weight.data) is not Tensor or not weight.is_floating_point() for weight in network.parameters())
+    if any(packed) or any("nunchaku" in type(layer).__module__.lower() for layer in network.modules()):
         obstacle = "quantised weights"
+    # Both keep their state under this key. A step that they skip has no path back through the model.
+    if "easycache" in model.model_options["transformer_options"]:
+        obstacle = "EasyCache or LazyCache"
     if obstacle:
         raise ValueError(
             f"'{method}' differentiates the diffusion model, which {obstacle} prevents. Pick 'figd' in FIGD Options."

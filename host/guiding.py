@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from ..samplers.objective import Batch, Objective, Runtime
 from ..samplers.options import Options
 from ..samplers.travel import travel
 from .gradients import check_exact_gradient, plain_attention, through_denoiser
+from .memory import is_out_of_memory
 from .plan import Guidance
 from .report import Reporter
 from .workspace import Workspace
@@ -75,7 +77,9 @@ class Guiding:
     def advising_on_memory(self) -> Iterator[None]:
         try:
             yield
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             mends = ["the method 'figd'"] if self.method.differentiates_model else []
             mends += [] if self.workspace.decoding.tiny else ["the tiny decoder (FIGD Options)"]
             advice = ", or ".join([*mends, "a smaller picture or batch", "fewer energies"])
@@ -128,6 +132,8 @@ class Guiding:
 
     def sample(self, start: Start, sample: Callable[[Any], Tensor], callback: Any) -> Tensor:
         """Runs `sample(callback)` under guidance."""
+        # It refers to the guider and so to the model, which must not be held past the run: see Reservation.loaded.
+        start = start._replace(mask_at=weakref.proxy(start.mask_at))
         # A run that adds no noise to a falling schedule was given a latent that has some.
         schedule = Schedule(
             start.sigmas, start.convention, resumed=not start.noise.any() and start.sigmas[0] == max(start.sigmas)

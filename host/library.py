@@ -5,15 +5,19 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+import comfy.sd1_clip
 import folder_paths
 import torch
 
 from ..networks import pretrained
-from ..networks.downloads import NETWORKS, fetch
+from ..networks.downloads import NETWORKS
 from ..networks.files import CONFIGS, SUFFIXES, load_network
 from ..networks.network import Network
+from .downloading import download_into, folder_for
 
 FOLDER = "figd"
+KINDS = FOLDER, "clip_vision"
+CLIP_TOKENIZER = Path(comfy.sd1_clip.__file__).with_name("sd1_tokenizer")
 folder_paths.add_model_folder_path(FOLDER, os.path.join(folder_paths.models_dir, FOLDER))
 
 _converted: weakref.WeakKeyDictionary[Any, Network] = weakref.WeakKeyDictionary()
@@ -22,7 +26,7 @@ _converted: weakref.WeakKeyDictionary[Any, Network] = weakref.WeakKeyDictionary(
 def _installed() -> dict[str, Path]:
     """Files and model folders by name. Names have forward slashes, so that workflows travel between systems."""
     found: dict[str, Path] = {}
-    for root in (Path(root) for kind in (FOLDER, "clip_vision") for root in folder_paths.get_folder_paths(kind)):
+    for root in (Path(root) for kind in KINDS for root in folder_paths.get_folder_paths(kind)):
         for folder, subfolders, files in os.walk(root, followlinks=True):
             subfolders[:] = [name for name in subfolders if not name.startswith(".")]
             paths = [Path(folder, file) for file in files if file.lower().endswith(SUFFIXES)]
@@ -38,7 +42,11 @@ def names() -> list[str]:
 
 
 def _locate(name: str) -> Path | None:
-    return _installed().get(NETWORKS[name].saved_as if name in NETWORKS else name.replace("\\", "/"))
+    if (download := NETWORKS.get(name)) is None:
+        return _installed().get(name.replace("\\", "/"))
+    roots = (Path(root) for kind in KINDS for root in folder_paths.get_folder_paths(kind))
+    whole = (root for root in roots if all((root / download.place(file)).exists() for file in download.files))
+    return next((root / download.saved_as for root in whole), None)
 
 
 def problem_with(name: str) -> str | None:
@@ -59,7 +67,10 @@ def fingerprint(name: str) -> list[int]:
 def load(name: str) -> Network:
     if problem := problem_with(name):
         raise ValueError(problem)
-    return load_network(_locate(name) or fetch(NETWORKS[name], Path(folder_paths.get_folder_paths(FOLDER)[0])))
+    if (path := _locate(name)) is None:
+        download_into(FOLDER, NETWORKS[name])
+        path = folder_for(FOLDER) / NETWORKS[name].saved_as
+    return load_network(path, CLIP_TOKENIZER)
 
 
 def as_network(value: Any) -> Network:

@@ -1,5 +1,6 @@
 """Our networks under ComfyUI's model management, and the memory that their backward pass needs."""
 
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,15 +16,41 @@ class FIGDNetwork(nn.Sequential):
     """A wrapper, so that ModelPatcher's attributes do not land on the user's module. ComfyUI's log shows its name."""
 
 
-def managed(module: nn.Module) -> Any:
-    """The patcher through which ComfyUI loads and offloads `module`. It lives as long as the module does."""
+class _WholePatcher(ModelPatcher):
+    """Loads all of a network or none. ComfyUI streams only its own kinds of layer, and would leave ours behind on the CPU."""
+
+    def on(self, device: torch.device) -> Any:
+        """For another device it is a clone, so that ComfyUI knows that the two hold the same weights."""
+        patchers = self.__dict__.setdefault("_on_device", {self.load_device: self})
+        if device not in patchers:
+            patchers[device] = self.clone()
+            patchers[device].load_device = device
+        return patchers[device]
+
+    def partially_load(self, device_to: torch.device, extra_memory: float = 0, *args: Any, **kwargs: Any) -> Any:
+        if self.current_loaded_device() != device_to:
+            self.unpatch_model(self.offload_device)
+        return super().partially_load(device_to, 1e32, *args, **kwargs)
+
+    def partially_unload(self, *args: Any, **kwargs: Any) -> int:
+        """Frees nothing, at which ComfyUI unloads the whole network."""
+        return 0
+
+
+def managed(module: nn.Module, device: torch.device | None = None) -> Any:
+    """The patcher through which ComfyUI loads `module` onto `device`, by default its main one. It lives as long as the module does."""
+    device = device or management.get_torch_device()
     if "_figd_patcher" not in vars(module):
-        device = management.get_torch_device()
         if getattr(module, "allows_half", False) and management.should_use_fp16(device, prioritize_performance=False):
             module.half()
-        patcher = ModelPatcher(FIGDNetwork(module), device, management.unet_offload_device())
-        vars(module)["_figd_patcher"] = patcher
-    return vars(module)["_figd_patcher"]
+        vars(module)["_figd_patcher"] = _WholePatcher(FIGDNetwork(module), device, management.unet_offload_device())
+    return vars(module)["_figd_patcher"].on(device)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Newer hosts know more such errors, and clear what CUDA keeps of them. Apple's MPS raises a plain RuntimeError."""
+    known_to_host = getattr(management, "is_oom", lambda _: False)(error)
+    return known_to_host or isinstance(error, torch.OutOfMemoryError) or "backend out of memory" in str(error)
 
 
 def thaw(modules: Iterable[nn.Module]) -> None:
@@ -58,7 +85,16 @@ class Reservation:
 
     def __init__(self, patchers: Iterable[Any], size: int) -> None:
         self.patchers, self.size = patchers, size
-        self.loaded: list[Any] = []  # all that the run loaded, ControlNets included
+        self._loaded: list[weakref.ref[Any]] = []
+
+    @property
+    def loaded(self) -> list[Any]:
+        """All that the run loaded, ControlNets included.
+
+        They are held weakly. A run's objects form cycles, and a model that is freed with a cycle is one that ComfyUI takes for
+        a leak: it can no longer unload it, and collects garbage before every later load.
+        """
+        return [patcher for reference in self._loaded if (patcher := reference()) is not None]
 
     def get_models(self) -> list[Any]:
         return list(self.patchers)
@@ -72,5 +108,5 @@ class Reservation:
         multi_gpu = model.get_additional_models_with_key("multigpu")
         entry = {"additional_models": self.get_models()} if multi_gpu else {"control": self}
         inner, _, others, *rest = executor(model, shape, {**conds, "figd": [entry]}, *args, **kwargs)
-        self.loaded = [model, *others]
+        self._loaded = [weakref.ref(patcher) for patcher in (model, *others)]
         return inner, conds, others, *rest

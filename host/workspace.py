@@ -12,7 +12,7 @@ from ..energies.term import Term
 from ..imaging.tiles import LEAST_SIDE
 from ..samplers.objective import Codec
 from .decoders import Decoding
-from .memory import Reservation, backward_allowance, managed, thaw
+from .memory import Reservation, backward_allowance, is_out_of_memory, managed, thaw
 
 Result = TypeVar("Result")
 
@@ -26,22 +26,24 @@ class Workspace:
     def __init__(
         self, terms: Sequence[Term], decoding: Decoding, model: Any, shape: torch.Size, needs_gradient: bool, extra: int
     ) -> None:
+        if needs_gradient:
+            decoding.check_gradient()
         self.decoding, self.cells = decoding, shape[-2:].numel()
         self.modules = list(dict.fromkeys([*decoding.tiny, *(module for term in terms for module in term.energy.models)]))
         allowance = backward_allowance(model.load_device)
         self.most_cells = allowance // decoding.bytes_per_cell
-        patchers = set(map(managed, self.modules))
+        patchers = {managed(module, model.load_device) for module in self.modules}
         size = extra + sum(term.energy.memory + BYTES_PER_PIXEL * self.cells * decoding.scale**2 for term in terms)
         if decoding.tiny or needs_gradient:
             size += min(self.cells * decoding.bytes_per_cell, allowance)
         if needs_gradient and not decoding.tiny:
-            patchers.add(decoding.vae.patcher)
+            patchers.add(decoding.full.vae.patcher)
         self.reservation = Reservation(patchers, size)
         self._sampling_memory = size + model.model.memory_required([2 * shape[0], *shape[1:]])
 
     def codec(self) -> Codec:
         """Call it once the run's models are loaded."""
-        decoding, loaded = self.decoding, self.reservation.loaded
+        decoding = self.decoding
         thaw(self.modules)
 
         def by_vae(call: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
@@ -49,7 +51,7 @@ class Workspace:
                 # The VAE loads itself, and may push the run's models out to make room. A ControlNet with a VAE does the same.
                 with torch.inference_mode():
                     result = call(tensor)
-                    management.load_models_gpu(loaded, memory_required=self._sampling_memory)
+                    management.load_models_gpu(self.reservation.loaded, memory_required=self._sampling_memory)
                 thaw(self.modules)
                 return result.to(tensor.device, copy=True)
 
@@ -60,10 +62,10 @@ class Workspace:
 
         def encode(image: Tensor) -> Tensor:
             if decoding.tiny_encode is None:
-                return by_vae(decoding.vae_encode)(image)
-            return decoding.tiny_encode(image, self.most_cells).float()
+                return by_vae(decoding.full.encode)(image)
+            return decoding.tiny_encode(image, self.most_cells)
 
-        decode = differentiable if decoding.tiny else by_vae(decoding.vae_decode)
+        decode = differentiable if decoding.tiny else by_vae(decoding.full.decode)
         return Codec(decode, encode, differentiable, decoding.scale, bool(decoding.tiny))
 
     def attempt(self, work: Callable[[], Result]) -> Result:
@@ -72,8 +74,8 @@ class Workspace:
             management.throw_exception_if_processing_interrupted()
             try:
                 return work()
-            except torch.OutOfMemoryError:
-                if min(self.most_cells, self.cells) <= LEAST_SIDE**2:
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or min(self.most_cells, self.cells) <= LEAST_SIDE**2:
                     raise
             # Out here the exception, which held on to the failed pass's tensors, is gone.
             logging.warning("FIGD: out of memory; decoding in smaller tiles.")

@@ -1,20 +1,19 @@
 """Autoencoders in the layout of TAESD (Boer Bohan), built from their weights and arranged for a quick and small backward pass."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..imaging.tiles import tiled
-
 Weights = dict[str, Tensor]
+Stage = Callable[[Tensor], Tensor]
+Tiling = Callable[[Stage], Stage]  # makes a stage run in tiles, which are cut on the grid of its input
 
 # The channels of the layer nearest the picture, as colour channels and the side of the patch that is folded into them.
 PICTURES = {3: (3, 1), 4: (4, 1), 12: (3, 2), 16: (4, 2)}
-UNTILED = 2**62
 
 
 class _Frozen(torch.autograd.Function):
@@ -138,9 +137,9 @@ class TinyDecoder(_Half):
     def __init__(self, weights: Weights, latent_channels: int) -> None:
         super().__init__(weights, latent_channels, enlarging=True)
 
-    def forward(self, latent: Tensor, most_cells: int = UNTILED) -> Tensor:
+    def forward(self, latent: Tensor, tiling: Tiling = lambda stage: stage) -> Tensor:
         features = self.coarse(self._cast(3 * torch.tanh(F.pixel_shuffle(latent, self.packing) / 3)))
-        return F.pixel_shuffle(tiled(self.fine, most_cells * self.packing**2)(features), self.patch)[:, :3]
+        return F.pixel_shuffle(tiling(self.fine)(features), self.patch)[:, :3]
 
 
 class TinyEncoder(_Half):
@@ -149,20 +148,11 @@ class TinyEncoder(_Half):
     def __init__(self, weights: Weights, latent_channels: int) -> None:
         super().__init__(weights, latent_channels, enlarging=False)
 
-    def forward(self, image: Tensor, most_cells: int = UNTILED) -> Tensor:
+    def forward(self, image: Tensor, tiling: Tiling = lambda stage: stage) -> Tensor:
         def encode_cells(cells: Tensor) -> Tensor:
             return self.fine(self._cast(F.pixel_shuffle(cells, self.fine_scale // self.patch)))
 
         # Tiles are counted in cells, so each cell's pixels are folded into its channels.
-        cells = F.pixel_unshuffle(F.pad(image, (0, 0, 0, 0, 0, self.colors - 3), value=1), self.fine_scale)
-        return F.pixel_unshuffle(self.coarse(tiled(encode_cells, most_cells * self.packing**2)(cells)), self.packing)
-
-
-def half_of(weights: Weights, half: str) -> Weights:
-    """The "encoder" or "decoder" of a file that holds both, under the names that ComfyUI's `vae_approx` files use."""
-    if not (listed := under(weights, f"{half}.layers.")):
-        return under(weights, f"{half}.")
-    # diffusers leaves the decoder's first layer, which has no weights, out of its list.
-    first = places(listed)[0]
-    shift = 1 - first if half == "decoder" else 0
-    return {f"{place + shift}.{key}": tensor for place in places(listed) for key, tensor in under(listed, f"{place}.").items()}
+        patches = F.pixel_unshuffle(F.pad(image, (0, 0, 0, 0, 0, self.colors - 3), value=1), self.patch)
+        cells = F.pixel_unshuffle(patches, self.fine_scale // self.patch)
+        return F.pixel_unshuffle(self.coarse(tiling(encode_cells)(cells)), self.packing)

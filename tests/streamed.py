@@ -1,9 +1,26 @@
-"""Guidance under ComfyUI's memory flags, which need a process of their own: streamed.py BASE RESULT FLAGS..."""
+"""Gradients under ComfyUI's model management. Its memory flags need a process of their own: streamed.py BASE RESULT FLAGS..."""
 
 import sys
 from pathlib import Path
 
 import torch
+
+
+def workspace_for(terms, latent, model, vae, decoder):
+    """With its networks loaded, as a run would have them."""
+    import comfy.model_management as management
+
+    from comfyui_figd.host import decoders, workspace
+
+    space = workspace.Workspace(terms, decoders.choose(model, vae, decoder), model, latent.shape, True, 0)
+    management.load_models_gpu(space.reservation.get_models())
+    return space
+
+
+def objective_for(terms, latent, *pairing):
+    from comfyui_figd.samplers.objective import Batch, Objective
+
+    return Objective(terms, workspace_for(terms, latent, *pairing).codec(), Batch(torch.zeros_like(latent)))
 
 
 def kicks():

@@ -1,5 +1,6 @@
 """Every image model family, through ComfyUI's own classes with small seeded weights."""
 
+import re
 from functools import cache
 
 import comfy.model_management as management
@@ -8,18 +9,33 @@ import pytest
 import torch
 
 import kit
+from comfyui_figd.host import decoders, pairing
 from kit import guided, options, palette, stock
-from tools import seeded
+from tools import pictures, seeded
 from tools.inprocess import call
+from tools.layout import DATA
+
+TINY = {"sd15": "taesd", "sdxl": "taesdxl", "sd3": "taesd3", "flux": "taef1", "zimage": "taef1", "flux2": "taef2"}
+TINY |= {"wan": "taew2_1", "qwen": "taew2_1", "qwen21": "taeqi2_1"}
 
 
 @cache
 def family(name):
-    seeded.install_tiny_decoders(kit.BASE)
-    return seeded.diffusion_model(name), vae({"sdxl": "sd15", "sd3": "flux", "qwen": "wan"}.get(name, name))
+    if name == "qwen21" and not hasattr(vae("wan"), "pad_channel_value"):
+        pytest.skip("this ComfyUI has no VAE with transparency")
+    if name in TINY:
+        install_tiny(TINY[name])
+    return seeded.diffusion_model(name), vae({"sdxl": "sd15", "sd3": "flux", "zimage": "flux", "qwen": "wan"}.get(name, name))
 
 
 vae = cache(seeded.vae)
+install_tiny = cache(lambda name: seeded.install_tiny_decoders(kit.BASE, [name]))
+
+
+@pytest.fixture(autouse=True)
+def small_card(monkeypatch):
+    """A seeded VAE restores no card of any size, and a small one is quick."""
+    monkeypatch.setattr(pairing, "card", lambda: kit.picture(size=(16, 16)).movedim(-1, 1))
 
 
 def inputs(name, **changes):
@@ -37,9 +53,9 @@ def inputs(name, **changes):
 
 
 def lowers(name, choice, **changes):
-    energy = call("FIGD_RestoreEnergy", image=kit.picture(), degradation="downscale", amount=32.0, start_percent=0.0)[0]
-    energy = tuple(term | {"repeats": 1} for term in energy)
-    return kit.gain(energy, vae=family(name)[1], options=choice, **inputs(name, **changes)) < 1
+    target = torch.tensor([0.9, 0.2, 0.1]).view(3, 1, 1)
+    energy = kit.custom(lambda view: (view.image - target.to(view.image)).square().mean((1, 2, 3)), start=0.0, lands=True)
+    return kit.gain(energy, vae=family(name)[1], options=choice, **inputs(name, steps=2) | changes) < 1
 
 
 @pytest.mark.parametrize("name", seeded.FAMILIES)
@@ -48,12 +64,50 @@ def test_guidance_through_the_familys_own_vae_lowers_the_energy(name, method):
     assert lowers(name, options(method=method, decoder="full"))
 
 
-@pytest.mark.parametrize(
-    ("name", "file"), {"sd15": "taesd_", "sdxl": "taesdxl_", "sd3": "taesd3_", "flux": "taef1_", "wan": None}.items()
-)
-def test_the_familys_tiny_decoder_is_found_or_the_vae_is_used(name, file):
+@pytest.mark.parametrize("name", TINY)
+def test_the_familys_tiny_autoencoder_is_found(name):
     report = guided(palette(), vae=family(name)[1], **inputs(name))[1]
-    assert (f"tiny ({file}decoder" if file else "the connected VAE") in report and "Warning" not in report
+    assert (
+        re.search(rf"tiny \({TINY[name]}(_decoder.*_encoder)?.safetensors\). It is unchecked", report) and "Warning" not in report
+    )
+
+
+@cache
+def every_energy():
+    """One of each, all on the left half."""
+    glass, vit, energy = pictures.as_tensor(pictures.glass(), 64), kit.network("vit"), None
+    kinds = {
+        "Style": {"network": vit, "image": glass},
+        "Palette": {},
+        "Keep": {"image": glass},
+        "Restore": {"image": glass},
+        "Text": {"network": kit.network("clip")},
+        "Image": {"network": vit, "image": glass},
+        "Map": {"network": vit, "image": glass},
+        "Sketch": {"image": glass},
+    }
+    if (DATA / "faces").exists():
+        networks = {"network": kit.network("MobileFaceNet.onnx"), "detector": kit.network("yunet_final.pth")}
+        kinds["Face"] = networks | {"image": kit.portrait("female_90")}
+    for kind, own in kinds.items():
+        energy = call(f"FIGD_{kind}Energy", energy=energy, mask=kit.left_half(), start_percent=0.0, end_percent=1.0, **own)[0]
+    return energy
+
+
+@pytest.mark.parametrize("name", ["flux2", "qwen", "qwen21", "zimage", "pixel"])
+def test_todays_families_run_every_energy_in_a_mask(name):
+    run = inputs(name, steps=2, denoise=1.0)
+    result, report = guided(every_energy(), vae=family(name)[1], **run)
+    # Energies that pull against each other may rise, and a seeded network draws no face. Nothing else may go wrong.
+    assert not [line for line in report.splitlines() if "Warning" in line and not re.search("rose during|no face", line)]
+    assert all(f"\n{term['name']}" in report for term in every_energy() if not term["helper"] and "face" not in term["name"])
+    left, right = (result - stock(**run)).chunk(2, -1)
+    assert result.isfinite().all() and left.norm() > 2 * right.norm()
+
+
+def test_a_pixel_space_model_reserves_next_to_nothing_for_its_vae():
+    decoding = decoders.choose(family("pixel")[0].model, family("pixel")[1], "tiny")
+    assert decoding.scale == 1 and decoding.bytes_per_cell < 100
 
 
 def test_zero_terminal_snr_is_finite_from_the_first_step():
@@ -123,3 +177,20 @@ def test_a_model_with_no_exact_gradient_says_so_before_sampling():
     hooked = [[kit.text("daisy")[0][0], {"hooks": comfy.hooks.create_hook_lora({}, 1.0, 1.0)}]]
     with pytest.raises(ValueError, match="'freedom' differentiates the diffusion model, which conditioning with hooks prevents"):
         guided(palette(), positive=hooked, options=options(method="freedom"))
+
+
+@pytest.mark.parametrize("cache_node", ["EasyCacheNode", "LazyCacheNode"])
+def test_a_cache_of_the_models_output_is_refused_by_the_methods_that_differentiate_it(cache_node):
+    from comfy_extras import nodes_easycache
+
+    model = getattr(nodes_easycache, cache_node).execute(kit.pocket()[0], 0.2, 0.15, 0.95, False).args[0]
+    with pytest.raises(ValueError, match="which EasyCache or LazyCache prevents"):
+        guided(palette(), model=model, options=options(method="lgd_mc"))
+    assert kit.gain(palette(), model=model) < 0.5
+
+
+def test_weights_packed_into_plain_integers_count_as_quantised(monkeypatch):
+    packed = torch.nn.Parameter(torch.zeros(4, dtype=torch.int8), requires_grad=False)
+    monkeypatch.setitem(kit.pocket()[0].model.diffusion_model._parameters, "packed", packed)
+    with pytest.raises(ValueError, match="which quantised weights prevents"):
+        guided(palette(), options=options(method="freedom"))

@@ -1,4 +1,4 @@
-"""The CUDA path: graphs, half precision, offloading and memory."""
+"""The CUDA path: half precision, offloading and memory."""
 
 import subprocess
 import sys
@@ -7,17 +7,18 @@ from pathlib import Path
 import comfy.model_management as management
 import pytest
 import torch
+from streamed import kicks, objective_for, workspace_for
 
 import kit
-from comfyui_figd.energies.objective import Objective
-from comfyui_figd.energies.view import draw_jitter
-from comfyui_figd.host import decoders, kept, memory, probe
-from comfyui_figd.imaging.tiles import tiled
-from comfyui_figd.networks.files import read_weights
-from comfyui_figd.networks.tiny import TinyDecoder
+from comfyui_figd.energies.energy import draw_jitter
+from comfyui_figd.energies.term import Window
+from comfyui_figd.networks.tiny_files import load_half
 from comfyui_figd.nodes.terms import to_terms
-from comfyui_figd.samplers.guide import Guide, Rule
+from comfyui_figd.samplers.guide import Guide
 from comfyui_figd.samplers.levels import Estimate, Noise, Schedule
+from comfyui_figd.samplers.methods import METHODS
+from comfyui_figd.samplers.objective import Batch, Codec, Objective
+from comfyui_figd.samplers.options import Options
 from kit import guided
 from tools import examples, pictures, seeded
 from tools.inprocess import call
@@ -47,82 +48,66 @@ def portraits():
     return kit.stock(positive=kit.text("woman portrait"), side=256, batch=2, steps=12).cuda()
 
 
-def probe_for(terms, like, decoding=None, shortcut=True):
-    decoding = decoding or decoders.choose(kit.pocket()[0], kit.pocket()[2], "tiny")
-    management.load_models_gpu([decoding.patcher, *map(memory.managed, probe.modules_of(terms, decoding))])
-    return probe.BatchProbe(terms, decoding, like, shortcut)
+def pocket_objective(terms, latent):
+    return objective_for(terms, latent, kit.pocket()[0], kit.pocket()[2], "tiny")
 
 
 @torch.inference_mode()
-def test_a_graph_gives_what_the_same_function_gives_eagerly():
-    terms, latents = every_energy(), portraits()
-    reader, active = probe_for(terms, latents[:1]), tuple(range(len(terms)))
-    for latent, jitter in zip(latents.split(1), draw_jitter(2).cuda(), strict=True):
-        replayed, eager = reader(latent, jitter, active), reader.objectives[0](latent, jitter, active)
-        # In a graph, cuBLAS may add half-precision numbers in another order.
-        torch.testing.assert_close(replayed.energies, eager.energies, rtol=2e-3, atol=0, equal_nan=True)
-        assert (
-            (replayed.gradients - eager.gradients).flatten(2).norm(dim=2) <= 0.03 * eager.gradients.flatten(2).norm(dim=2)
-        ).all()
-    assert reader.probes[0].graphs[active] is not None
-
-
-@torch.inference_mode()
-def test_a_step_does_not_wait_for_the_gpu():
-    terms, latents = every_energy(), portraits()
-    schedule = Schedule([0.9, 0.8, 0.7, 0.6, 0.0], Noise(), lambda percent: 1.0 if percent < 0.5 else 0.0)
-    guide, sigmas = Guide(terms, probe_for(terms, latents), schedule, Rule(), latents), torch.tensor(schedule.sigmas).cuda()
+def test_a_nudge_does_not_wait_for_the_gpu():
+    terms, latents = [term._replace(window=Window(0, 1)) for term in every_energy() if not term.energy.correct], portraits()
+    schedule = Schedule([0.9, 0.8, 0.7, 0.6, 0.0], Noise())
+    guide = Guide(METHODS["figd"](pocket_objective(terms, latents), schedule, Options(), 0), schedule, None)
+    sigmas = torch.tensor(schedule.sigmas).cuda()
     guide(lambda x, sigma: Estimate(x), latents, sigmas[0].expand(2))
     torch.cuda.set_sync_debug_mode("error")
     try:
         guide(lambda x, sigma: Estimate(x), latents, sigmas[1].expand(2))
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert [record.step for record in guide.records] == [0, 1]
-
-
-def test_an_energy_that_waits_for_the_gpu_runs_without_a_graph():
-    energy = kit.custom(lambda view: (view.image - view.image.mean().item() - 0.2).square().mean((1, 2, 3)))
-    assert torch.equal(guided((energy[0] | {"static": True},))[0], guided(energy)[0])
+    assert {record.step for record in guide.records} == {0, 1}
 
 
 def test_half_precision_agrees_with_full():
-    latent, jitter, kinds = portraits()[:1], draw_jitter(1)[0], 6
-    terms = every_energy(faces=False)
-    half = probe_for(terms, latent, shortcut=False)(latent, jitter.cuda(), tuple(range(kinds)))
-    assert next(terms[0].models[0].parameters()).dtype == torch.float16
-    decoder = TinyDecoder(read_weights(kit.BASE / "models" / "vae_approx" / "taepocket_decoder.safetensors"))
+    latent, jitter, terms = portraits()[:1], draw_jitter(1)[0], every_energy(faces=False)
+    half = pocket_objective(terms, latent).read(latent, jitter.cuda(), range(len(terms)))
+    assert next(terms[0].energy.models[0].parameters()).dtype == torch.float16
+    decoder = load_half(kit.BASE / "models" / "vae_approx" / "taepocket_decoder.safetensors", "decoder", 4)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("comfyui_figd.nodes.structure.load", lambda *_: kit.CPU)
         on_cpu = every_energy(kit.fresh_network("vit"), faces=False)
-    full = Objective(on_cpu, decoder, latent.cpu(), (256, 256), shortcut=False)(latent.cpu(), jitter, tuple(range(kinds)))
-    torch.testing.assert_close(half.energies.cpu(), full.energies, rtol=0.02, atol=1e-4)
+    objective = Objective(on_cpu, Codec(decoder, None, decoder, 8), Batch(torch.zeros(latent.shape)))
+    full = objective.read(latent.cpu(), jitter, range(len(terms)))
+    torch.testing.assert_close(half.figures.energy.cpu(), full.figures.energy, rtol=0.02, atol=1e-4)
     assert min(kit.cosine(*pair) for pair in zip(half.gradients[0], full.gradients[0], strict=True)) > 0.98
+
+
+def sd15_workspace(terms, latent, decoder):
+    seeded.install_tiny_decoders(kit.BASE)
+    return workspace_for(terms, latent, seeded.diffusion_model("sd15").model, seeded.vae("sd15"), decoder)
 
 
 @pytest.mark.parametrize(("decoder", "side"), [("tiny", 512), ("tiny", 1024), ("full", 512)])
 @torch.inference_mode()
 def test_the_reserve_matches_what_a_step_uses(decoder, side):
-    seeded.install_tiny_decoders(kit.BASE)
     terms, latent = to_terms(kit.style()), torch.randn(1, 4, side // 8, side // 8).cuda()
-    decoding = decoders.choose(seeded.diffusion_model("sd15").model, seeded.vae("sd15"), decoder)
-    objective, jitter = probe_for(terms, latent, decoding).objectives[0], draw_jitter(1)[0].cuda()
+    workspace = sd15_workspace(terms, latent, decoder)
+    objective, jitter = Objective(terms, workspace.codec(), Batch(torch.zeros_like(latent))), draw_jitter(1)[0].cuda()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    objective(latent, jitter, (0, 1))
+    objective.read(latent, jitter, range(len(terms)))
     used = torch.cuda.max_memory_allocated() - before
-    assert 0.5 < used / probe.working_memory(terms, decoding, latent.shape, latent.device) <= 1
+    assert 0.5 < used / workspace.reservation.size <= 1
 
 
 @torch.inference_mode()
 def test_tiles_give_styles_gradient_through_stable_diffusions_vae_to_a_tolerance():
-    decoding = decoders.choose(seeded.diffusion_model("sd15").model, seeded.vae("sd15"), "full")
     latent, jitter = torch.randn(1, 4, 96, 96, generator=torch.Generator().manual_seed(0)).cuda(), draw_jitter(1)[0].cuda()
-    objective = probe_for(to_terms(kit.style(color=0.0)), latent, decoding).objectives[0]
-    whole = objective(latent, jitter, (0,)).gradients
-    objective.decode = tiled(decoding.decode, 46**2)
-    agreement = kit.cosine(whole, objective(latent, jitter, (0,)).gradients)
-    assert agreement > 0.95
+    terms = to_terms(kit.style(color=0.0))[:1]
+    workspace = sd15_workspace(terms, latent, "full")
+    objective = Objective(terms, workspace.codec(), Batch(torch.zeros_like(latent)))
+    whole = objective.read(latent, jitter, [0]).gradients
+    workspace.most_cells = 46**2
+    assert kit.cosine(whole, objective.read(latent, jitter, [0]).gradients) > 0.95
 
 
 def test_twenty_runs_leave_memory_flat_and_unloading_frees_it():
@@ -132,7 +117,7 @@ def test_twenty_runs_leave_memory_flat_and_unloading_frees_it():
         held.append(torch.cuda.memory_reserved())
     assert max(held[10:]) <= max(held[:10])
     management.unload_all_models()
-    assert not kept._slot
+    assert next(kit.network("vit").part("strokes").parameters()).device == kit.CPU
 
 
 @pytest.mark.parametrize(
@@ -141,9 +126,7 @@ def test_twenty_runs_leave_memory_flat_and_unloading_frees_it():
 def test_gradients_are_right_when_weights_are_streamed(flags, tmp_path):
     script = Path(__file__).with_name("streamed.py")
     subprocess.run([sys.executable, script, kit.BASE, tmp_path / "streamed.pt", *flags], check=True)
-    import streamed
-
-    for ours, resident in zip(torch.load(tmp_path / "streamed.pt"), streamed.kicks(), strict=True):
+    for ours, resident in zip(torch.load(tmp_path / "streamed.pt"), kicks(), strict=True):
         assert kit.cosine(ours, resident) > 0.99
 
 
@@ -163,7 +146,7 @@ def test_the_server_with_its_own_allocator_and_dynamic_vram_guides_as_this_proce
     assert kit.cosine(ours - plain, here - kit.decoded(kit.stock(side=256, **settings))) > 0.95
 
 
-def test_the_server_outlives_graphs_being_kept_replaced_and_unloaded(server):
+def test_the_server_outlives_energies_being_replaced_and_unloaded(server):
     stage, network = examples.scene(examples.POCKET, "daisy"), node("FIGD_LoadNetwork", name="vit")[0]
 
     def run(color, seed):

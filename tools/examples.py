@@ -37,7 +37,7 @@ CLIP = "download: CLIP ViT-B/16 (style, text, image; 600 MB, MIT)"
 AURAFACE = "download: AuraFace (face ID; 261 MB, Apache-2.0)"
 YUNET = "download: YuNet (face detector; 0.4 MB, Apache-2.0)"
 PARSER = "face-parsing"
-TINY = "tiny, download if missing (5 MB, MIT)"
+TINY = "tiny, download if missing (5 to 31 MB, MIT)"
 PICTURE = "example.png"
 
 

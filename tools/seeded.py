@@ -1,6 +1,6 @@
 """ComfyUI's own model classes with seeded weights: at their real shapes for timing, or small for tests. Boot the host first."""
 
-import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,7 +8,12 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-FAMILIES = ("sd15", "sdxl", "flux", "sd3", "wan", "qwen")
+from . import seeded_shapes
+
+# "pixel" is Chroma Radiance. "qwen21" is a stand-in: Qwen Image 2.1's kind of latent, under Flux.2's network and Wan 2.2's VAE.
+FAMILIES = ("sd15", "sdxl", "flux", "sd3", "wan", "qwen", "zimage", "flux2", "qwen21", "pixel")
+# Pixels along a latent cell, by the latent's channels, where it is not 8.
+SCALES = {3: 1, 64: 16, 128: 16}
 
 
 class Seeded(NamedTuple):
@@ -19,7 +24,8 @@ class Seeded(NamedTuple):
     def latent(self, side: int, batch: int = 1) -> dict[str, torch.Tensor]:
         latent_format = self.model.get_model_object("latent_format")
         frames = [1] * (latent_format.latent_dimensions - 2)
-        return {"samples": torch.zeros(batch, latent_format.latent_channels, *frames, side // 8, side // 8)}
+        cells = side // SCALES.get(latent_format.latent_channels, 8)
+        return {"samples": torch.zeros(batch, latent_format.latent_channels, *frames, cells, cells)}
 
 
 def fill(module: Any, gain: float = 1.0) -> Any:
@@ -37,63 +43,16 @@ def fill(module: Any, gain: float = 1.0) -> Any:
     return module
 
 
-def _unet(small: bool, xl: bool) -> dict[str, Any]:
-    depths = [0, 2, 10] if xl else [1, 1, 1, 0]
-    depths, blocks = ([0, 1], 1) if small else (depths, 2)
-    return {
-        "image_size": 32, "in_channels": 4, "out_channels": 4, "use_spatial_transformer": True, "legacy": False,
-        "model_channels": 32 if small else 320, "channel_mult": [1, 2, 4, 4][: len(depths)], "num_res_blocks": [blocks] * len(depths),
-        "transformer_depth": [depth for depth in depths for _ in range(blocks)],
-        "transformer_depth_output": [depth for depth in depths for _ in range(blocks + 1)],
-        "transformer_depth_middle": max(depths), "use_linear_in_transformer": xl, "context_dim": 2048 if xl else 768,
-        **({"num_classes": "sequential", "adm_in_channels": 2816} if xl else {}),
-    }  # fmt: skip
-
-
-def _configuration(family: str, small: bool) -> tuple[str, dict[str, Any], int, int]:
-    """The host's class, its settings, and the widths of the text's tokens and of its pooled vector."""
-    from comfy.ldm.flux.model import FluxParams
-
-    if family in ("sd15", "sdxl"):
-        return family.upper(), _unet(small, family == "sdxl"), 2048 if family == "sdxl" else 768, 1280
-    if family == "flux":
-        heads, double, single = (1, 1, 1) if small else (24, 19, 38)
-        flux = {
-            "image_model": "flux", "in_channels": 16, "out_channels": 16, "vec_in_dim": 768, "context_in_dim": 4096, "mlp_ratio": 4.0,
-            "hidden_size": 128 * heads, "num_heads": heads, "depth": double, "depth_single_blocks": single, "axes_dim": [16, 56, 56],
-            "theta": 10000, "patch_size": 2, "qkv_bias": True, "guidance_embed": True,
-        }  # fmt: skip
-        newer: dict[str, Any] = (
-            {"txt_ids_dims": []} if "txt_ids_dims" in [field.name for field in dataclasses.fields(FluxParams)] else {}
-        )
-        return "Flux", flux | newer, 4096, 768
-    if family == "sd3":
-        context = {"target": "torch.nn.Linear", "params": {"in_features": 4096, "out_features": 128}}
-        sd3 = {"in_channels": 16, "patch_size": 2, "depth": 2, "input_size": None, "adm_in_channels": 2048, "num_patches": 1024}
-        return (
-            "SD3",
-            sd3 | {"context_embedder_config": context, "pos_embed_max_size": 32, "pos_embed_scaling_factor": None},
-            4096,
-            2048,
-        )
-    if family == "wan":
-        return (
-            "WAN21_T2V",
-            {"image_model": "wan2.1", "model_type": "t2v", "dim": 128, "num_heads": 1, "ffn_dim": 128, "num_layers": 1},
-            4096,
-            1,
-        )
-    return "QwenImage", {"image_model": "qwen_image", "num_layers": 1, "num_attention_heads": 1}, 3584, 1
-
-
 @torch.inference_mode()
 def diffusion_model(family: str, small: bool = True) -> Seeded:
-    """SD3, Wan and Qwen-Image are always small."""
+    """Only SD 1.5, SDXL and Flux come at their real shapes."""
     import comfy.model_management as management
     from comfy import model_patcher, supported_models
 
-    name, settings, context, pooled = _configuration(family, small)
+    name, settings, context, pooled = seeded_shapes.configuration(family, small)
     config = getattr(supported_models, name)(settings)
+    if family == "qwen21":
+        config.latent_format = seeded_shapes.qwen21_latent()()
     device = management.get_torch_device()
     config.set_inference_dtype(management.unet_dtype(supported_dtypes=config.supported_inference_dtypes), None)
     model = config.get_model({}, device=management.unet_offload_device() if small else device)
@@ -104,7 +63,22 @@ def diffusion_model(family: str, small: bool = True) -> Seeded:
     patcher = getattr(model_patcher, "CoreModelPatcher", model_patcher.ModelPatcher)(
         model, device, management.unet_offload_device()
     )
-    return Seeded(patcher, conditioning, 1.0 if family == "flux" else 5.0)
+    return Seeded(patcher, conditioning, 1.0 if family in ("flux", "zimage", "flux2", "qwen21") else 5.0)
+
+
+def _rgba_vae() -> Any:
+    """Wan 2.2's VAE with 64 channels and transparency. The host must know VAEs of more than three colour channels."""
+    from comfy.ldm.wan.vae2_2 import CausalConv3d, WanVAE
+    from comfy.model_patcher import ModelPatcher
+
+    network = WanVAE(dim=8, dec_dim=8, z_dim=64, num_res_blocks=1, temperal_downsample=[False, True, True])
+    network.encoder.conv1, network.decoder.head[2] = CausalConv3d(16, 8, 3, padding=1), CausalConv3d(8, 16, 3, padding=1)
+    rgba = vae("wan")
+    rgba.first_stage_model = fill(network, 0.5).eval().to(rgba.vae_dtype)
+    rgba.patcher = ModelPatcher(network, rgba.device, rgba.patcher.offload_device)
+    rgba.latent_channels, rgba.output_channels, rgba.pad_channel_value = 64, 4, 1.0
+    rgba.upscale_ratio, rgba.downscale_ratio = ((ratio[0], 16, 16) for ratio in (rgba.upscale_ratio, rgba.downscale_ratio))
+    return rgba
 
 
 @torch.inference_mode()
@@ -113,22 +87,54 @@ def vae(family: str) -> Any:
     from comfy.ldm.wan.vae import WanVAE
     from comfy.sd import VAE
 
+    if family == "pixel":
+        return VAE({"pixel_space_vae": torch.tensor(1.0)})
+    if family == "qwen21":
+        return _rgba_vae()
     if family in ("wan", "qwen"):
         return VAE(fill(WanVAE(dim=16, z_dim=16, temperal_downsample=[False, True, True]), 0.5).state_dict())
-    channels = 4 if family in ("sd15", "sdxl") else 16
+    channels = {"sd15": 4, "sdxl": 4, "flux2": 32}.get(family, 16)
     shape = {"double_z": True, "z_channels": channels, "resolution": 256, "in_channels": 3, "out_ch": 3, "ch": 128}
     shape |= {"ch_mult": [1, 2, 4, 4], "num_res_blocks": 2, "attn_resolutions": [], "dropout": 0.0}  # type: ignore[dict-item]
+    shape |= {"batch_norm_latent": family == "flux2"}
     return VAE(fill(AutoencoderKL(ddconfig=shape, embed_dim=channels), 0.7).state_dict())
 
 
-def install_tiny_decoders(base: Path) -> None:
+def tiny_autoencoder(name: str) -> tuple[Any, Any]:
+    """The encoder and the decoder, which draws around mid-grey."""
+    from comfy.taesd.taehv import TAEHV
     from comfy.taesd.taesd import Decoder, Encoder
 
-    for name, channels in {"taesd": 4, "taesdxl": 4, "taesd3": 16, "taef1": 16}.items():
-        weights = fill(Decoder(channels), 0.8).state_dict()
-        weights["19.bias"] += 0.5
-        save_file(weights, base / "models" / "vae_approx" / f"{name}_decoder.safetensors")
-        save_file(fill(Encoder(channels), 0.8).state_dict(), base / "models" / "vae_approx" / f"{name}_encoder.safetensors")
+    if name == "taew2_1":
+        video = TAEHV(16)
+        encoder, decoder = video.encoder, video.decoder
+    elif name == "taeqi2_1":
+        encoder, decoder = seeded_shapes.taeqi2_1()
+    else:
+        # TAEF2's normalising branches are left out, since older hosts lack them.
+        channels = {"taesd": 4, "taesdxl": 4, "taef2": 32}.get(name, 16)
+        encoder, decoder = Encoder(channels), Decoder(channels)
+    fill(encoder, 0.8)
+    *_, last_bias = fill(decoder, 0.8).state_dict().values()
+    last_bias += 0.5
+    return encoder, decoder
+
+
+def as_diffusers(encoder: dict[str, torch.Tensor], decoder: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Both halves under the names of an AutoencoderTiny, as their author publishes them."""
+    split = [(key.split(".", 1), weight) for key, weight in decoder.items()]
+    renamed = {f"decoder.layers.{int(place) - 1}.{rest}": weight for (place, rest), weight in split}
+    return renamed | {f"encoder.layers.{key}": weight for key, weight in encoder.items()}
+
+
+def install_tiny_decoders(base: Path, names: Sequence[str] = ("taesd", "taesdxl", "taesd3", "taef1")) -> None:
+    """With their encoders."""
+    folder = base / "models" / "vae_approx"
+    for name in names:
+        halves = nn.ModuleDict(zip(("encoder", "decoder"), tiny_autoencoder(name), strict=True))  # type: ignore[arg-type]
+        files = {name: halves} if name == "taew2_1" else {f"{name}_{half}": module for half, module in halves.items()}
+        for stem, module in files.items():
+            save_file(module.state_dict(), folder / f"{stem}.safetensors")
 
 
 def install_clip(path: Path) -> None:

@@ -54,6 +54,11 @@ def with_thing(whole: np.ndarray, right: float) -> np.ndarray:
     return whole + disc(whole.shape, 0.55, right, 0.12) * (thing - whole)
 
 
+def under_thing(whole: np.ndarray, right: float) -> np.ndarray:
+    """(H, W): true where the still camera sees that piece."""
+    return view(disc(whole.shape, 0.55, right, 0.12))[..., 0] > 0.5
+
+
 def bracket(wholes: Sequence[np.ndarray], poses: Sequence[Pose] = (STILL,) * 3) -> Tensor:
     """Three frames, 2 stops apart, of scenes whose light rises by 3 stops from left to right."""
     light = 2 ** np.linspace(-2, 1, wholes[0].shape[1])[:, None]

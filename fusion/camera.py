@@ -11,12 +11,13 @@ from torch import Tensor
 
 from ..imaging.alignment import AFFINE, LEAST_SIDE, PERSPECTIVE, SIMILARITY, Alignment, has_detail, register
 from ..imaging.color import luma
+from ..imaging.pyramid import shrink
 from ..imaging.resample import Size, scaled
 from ..imaging.warp import IDENTITY, displacement, footprint
 from .drift import fit_drift, undo_drift
-from .ghosts import Frame, as_frame, reconciled
+from .ghosts import Frame, reconciled
 from .source import Source
-from .tone import apply_curves, fit_curves
+from .tone import apply_curve, fit_curve
 
 # Frames are aligned at this size, to a few hundredths of its pixels, but never at less than a quarter of their own.
 ALIGNED_PIXELS, MOST_SHRINKING = 2**19, 4
@@ -35,8 +36,8 @@ class Series(NamedTuple):
         drifts = _color_drifts(self.frames, self.size) if deghost and not self.bracket else {}
 
         def load(source: Source) -> Frame:
-            image = undo_drift(read(source), drifts[source.number]) if source.number in drifts else read(source)
-            return as_frame(image, source.mask_at(self.size))
+            image = undo_drift(read(source), drifts[source.number]).contiguous() if source.number in drifts else read(source)
+            return Frame(image, source.mask_at(self.size))
 
         reference, most_moved = self.frames[self.reference], 0.0
         start = load(reference)
@@ -63,13 +64,23 @@ def _color_drifts(frames: Sequence[Source], size: Size) -> dict[int, Tensor]:
     """By number, the frames of a stack whose colours are visibly off the stack's median, and their drifts."""
     # So coarse that focus makes no difference.
     small = scaled(size, 24 * 24)
-    previews = [frame.preview(small) for frame in frames]
+    shared = torch.ones(1, 1, *small)
+    for frame in frames:
+        shared *= footprint(frame.homography, small) * (frame.mask_at(small) > 0.99)
+    if not shared.any():
+        return {}
+    previews = [frame.image_at(small) for frame in frames]
     median, drifts = torch.cat(previews).quantile(0.5, 0, keepdim=True), {}
     for frame, preview in zip(frames, previews, strict=True):
-        drift = fit_drift(preview, median, footprint(frame.homography, small) * frame.mask_at(small))
-        if (undo_drift(preview, drift) - preview).abs().mean((2, 3)).max() > LEAST_DRIFT:
+        drift = fit_drift(preview, median, shared)
+        if ((undo_drift(preview, drift) - preview).abs() * shared).sum((2, 3)).max() > LEAST_DRIFT * shared.sum():
             drifts[frame.number] = drift
     return drifts
+
+
+def _lit_like(darker: Tensor, brighter: Tensor) -> Tensor:
+    """The luma `darker` with the histogram of `brighter`, so that both are clipped in the same places."""
+    return apply_curve(darker, fit_curve(darker, brighter, torch.ones_like(darker)))
 
 
 def _chain(frames: Sequence[Source], size: Size, bracket: bool, notes: list[str]) -> Iterator[Alignment]:
@@ -78,12 +89,9 @@ def _chain(frames: Sequence[Source], size: Size, bracket: bool, notes: list[str]
     freedom = PERSPECTIVE if bracket else SIMILARITY if len({frame.size for frame in frames}) == 1 else AFFINE
     total, neighbour, fixed = Alignment(IDENTITY, 0.0), 0, None
     for frame in frames:
-        grey, step = luma(frame.preview(size)), None
-        if fixed is not None:
-            # Brightened like this frame, the darker one is clipped in the same places.
-            step = register(
-                apply_curves(fixed, fit_curves(fixed, grey, torch.ones_like(grey))) if bracket else fixed, grey, freedom
-            )
+        # Masks are left out of this, as two of them may share no part of the scene.
+        grey = luma(shrink(frame.image, size))
+        step = None if fixed is None else register(_lit_like(fixed, grey) if bracket else fixed, grey, freedom)
         if step is not None:
             total = Alignment(step.homography @ total.homography, step.evidence + total.evidence)
         if step is None and not has_detail(grey):

@@ -10,8 +10,11 @@ from ..imaging.warp import STRIP_PIXELS
 
 
 def by_strips(operation: Callable[..., Tensor], image: Tensor, *planes: Tensor) -> Tensor:
-    """A pixel-by-pixel `operation` that gives a picture like `image`. In strips, as fresh memory costs more than arithmetic."""
-    result, rows = torch.empty_like(image), max(1, STRIP_PIXELS // image.shape[3])
+    """A pixel-by-pixel `operation` that gives a picture like `image`. In strips, as fresh memory costs more than arithmetic.
+
+    The result's channels are interleaved, as ComfyUI wants them.
+    """
+    result, rows = torch.empty_like(image, memory_format=torch.channels_last), max(1, STRIP_PIXELS // image.shape[3])
     for out, *strips in zip(*(x.split(rows, 2) for x in (result, image, *planes)), strict=True):
         out.copy_(operation(*strips))
     return result

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from ..imaging.alignment import AFFINE, LEAST_SIDE, has_detail, register
 from ..imaging.color import luma
-from ..imaging.pyramid import expand, fill, local_mean, local_range, reduce, size_of, smooth
+from ..imaging.pyramid import expand, fill, local_mean, local_range, reduce, shrink, size_of, smooth
 from ..imaging.regions import feather, find_regions
-from ..imaging.resample import Size, scaled, stretch
+from ..imaging.resample import Size, scaled
 from ..imaging.warp import IDENTITY, displacement, footprint, placed
 from .color import by_strips, chroma, with_luma
 from .drift import fit_drift, undo_drift
@@ -18,8 +18,8 @@ COMPARED_PIXELS = 2**19
 # At the default sensitivity, a difference over the first starts a change, which takes in all around it that is over the second.
 # An autoencoder's own errors stay under the first.
 LIMITS = 0.06, 0.02
-MARGIN = 0.008  # of the picture's side, around a change; the mask then fades over twice that
-MOST_DRIFT = 0.08  # a larger mean change of colour was asked for
+MARGIN = 0.008  # of the picture's side, which sets how far the mask reaches beyond a change, and fades
+MOST_DRIFT = 0.08  # a larger mean change of colour was asked for; beside a local change, twice this is still drift
 NEARLY_ALL = 0.9
 
 
@@ -31,7 +31,7 @@ class Merged(NamedTuple):
 
 def _alignment(original: Tensor, edited: Tensor, size: Size) -> Tensor | None:
     """The homography that puts `edited` on `original`, or None if they have no detail in common."""
-    fixed, moving = luma(stretch(original, size)), luma(stretch(edited, size))
+    fixed, moving = luma(shrink(original, size)), luma(shrink(edited, size))
     if min(size) < LEAST_SIDE or not has_detail(fixed):
         return IDENTITY
     # To reach its own aspect, a model may have stretched the picture, cropped it or padded it.
@@ -52,6 +52,7 @@ def _difference(original: Tensor, edited: Tensor) -> Tensor:
     edges = local_range(first).minimum(local_range(second)).amax(1, keepdim=True)
     color = (first - second).abs().amax(1, keepdim=True) - 0.3 * edges
     before, after = (local_mean((grey - local_mean(grey, 1)).abs(), 2) for grey in (luma(first), luma(second)))
+    # An autoencoder can lose a third of a texture's contrast.
     return smooth(color.clamp(min=0), 8).maximum(4 * (before.maximum(after) - 1.5 * before.minimum(after)))
 
 
@@ -70,10 +71,10 @@ def _changes(original: Tensor, edited: Tensor, shown: Tensor, sensitivity: float
 
 def _matched(edited: Tensor, small_edited: Tensor, small_original: Tensor, unchanged: Tensor) -> Tensor:
     """`edited` in the original's colours. What one colour map leaves is continued smoothly into the change, so no rim shows."""
-    first, second, known = reduce(small_edited, 2), reduce(small_original, 2), reduce(unchanged, 2)
-    drift = fit_drift(first, second, known)
-    known = reduce(known, 2)
-    rest = reduce((second - undo_drift(first, drift)) * reduce(unchanged, 2), 2) / known.clamp(min=1e-6)
+    coarse_edited, coarse_original, known = (reduce(image, 2) for image in (small_edited, small_original, unchanged))
+    drift = fit_drift(coarse_edited, coarse_original, known)
+    rest, known = reduce((coarse_original - undo_drift(coarse_edited, drift)) * known, 2), reduce(known, 2)
+    rest /= known.clamp(min=1e-6)
     return undo_drift(edited, drift).add_(expand(smooth(fill(rest, known)), edited)).clamp_(0, 1)
 
 
@@ -104,7 +105,7 @@ def merge_edit(original: Tensor, edited: Tensor, mask: Tensor | None, sensitivit
     shown = footprint(homography, small)
     changed, whole = _changes(small_original, small_edited, shown, sensitivity)
     taken = _grown(shown > 0 if whole else changed, shown)
-    unchanged = (taken == 0) * shown * (1 if mask is None else stretch(mask, small) < 0.01)
+    unchanged = (taken == 0) * shown * (1 if mask is None else shrink(mask, small) < 0.01)
     edited, whole = placed(edited, homography, size), not unchanged.any()
     if not whole:
         edited = _matched(edited, small_edited, small_original, unchanged)

@@ -1,39 +1,48 @@
 """Making a frame agree with its neighbour, the guide: where something moved, and where aligning left it no content."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ..imaging.pyramid import expand, local_mean, local_range, size_of, smooth, thumbnail
-from ..imaging.regions import feather, find_regions
-from ..imaging.warp import IDENTITY, footprint
-from .tone import apply_curves, fit_curves
+from ..imaging.pyramid import expand, fill, local_mean, local_range, reduce, size_of, smooth, thumbnail
+from ..imaging.regions import feather, find_regions, outlined
+from ..imaging.warp import IDENTITY, centres, footprint
+from .tone import apply_curve, fit_curve
 
 COMPARED_PIXELS = 2**18
 # A difference over the first starts a ghost, which takes in all around it that is over the second.
 BRACKET_LIMITS = 0.07, 0.03
 # Defocus at an object's outline is no plain blur, so a stack needs wider limits.
 STACK_LIMITS = 0.15, 0.05
-GUIDE_NOISE = 2 / 255
-CLIPPED = 0.97
+# The slope of the difference, per pixel, along the rim of a ghost. Drifting clouds have less, and look better fused than replaced.
+LEAST_OUTLINE = 0.033
+GUIDE_NOISE = 2 / 255  # what the guide cannot resolve is no sign of movement
+CLIPPED = 0.97  # JPEG leaves a clipped area a few levels under white
+MARGIN = 0.008  # of the picture's side, around a ghost; the replacement then fades over twice that
 
 
-class Frame(NamedTuple):
+@dataclass
+class Frame:
     image: Tensor  # (1, 3, H, W), aligned
-    small: Tensor  # the same at COMPARED_PIXELS
-    usable: Tensor  # (1, 1, h, w), true where its mask hides nothing
+    mask: Tensor  # (1, 1, H, W) or (1, 1, 1, 1)
 
+    @cached_property
+    def small(self) -> Tensor:
+        return thumbnail(self.image, COMPARED_PIXELS)
 
-def as_frame(image: Tensor, mask: Tensor) -> Frame:
-    small = thumbnail(image, COMPARED_PIXELS)
-    return Frame(image, small, (thumbnail(mask, COMPARED_PIXELS) > 0.99).expand_as(small[:, :1]))
+    @cached_property
+    def usable(self) -> Tensor:
+        """(1, 1, h, w): true where the mask hides nothing of `small`."""
+        return (thumbnail(self.mask, COMPARED_PIXELS) > 0.99).expand_as(self.small[:, :1])
 
 
 def _unexplained_by_exposure(frame: Tensor, guide: Tensor, where: Tensor) -> Tensor:
-    """How far `frame` is from `guide` under the best tone curves. Where either is clipped, only one of the two ways can tell."""
-    expected = apply_curves(guide, fit_curves(guide, frame, where))
-    backward = (apply_curves(frame, fit_curves(frame, guide, where)) - guide).abs()
+    """How far `frame` is from `guide` under the best tone curve. Where either is clipped, only one of the two ways can tell."""
+    expected = apply_curve(guide, fit_curve(guide, frame, where))
+    backward = (apply_curve(frame, fit_curve(frame, guide, where)) - guide).abs()
     difference = (frame - expected).abs().minimum(4 * (backward - GUIDE_NOISE).clamp(min=0))
     # Edges never match quite: they bloom, and near things shift a little more than far ones.
     difference -= 0.3 * local_range(expected)
@@ -58,38 +67,54 @@ def _unexplained_by_focus(frame: Tensor, guide: Tensor) -> Tensor:
 
 def _moved(frame: Tensor, guide: Tensor, compared: Tensor, bracket: bool) -> Tensor:
     """True where the small pictures show different things."""
-    radius = 0.008 * compared.numel() ** 0.5
+    radius = MARGIN * compared.numel() ** 0.5
     if not bracket:
         return find_regions(_unexplained_by_focus(frame, guide) * compared, *STACK_LIMITS, radius)
-    # What moved bends the curves, so they are fitted again without the worst places.
+    # What moved bends the curve, so it is fitted again without the worst places.
     score = _unexplained_by_exposure(frame, guide, compared)
     for part in (0.7, 0.9):
         score = _unexplained_by_exposure(frame, guide, compared & (score <= score[compared].quantile(part).clamp(min=0.01)))
-    return find_regions(score * compared, *BRACKET_LIMITS, radius)
+    return outlined(find_regions(score * compared, *BRACKET_LIMITS, radius), local_range(score), LEAST_OUTLINE)
+
+
+def _reexposed(guide: Frame, frame: Frame, pixels: Tensor, still: Tensor, border: Tensor) -> Tensor:
+    """(1, 3, N): the guide at the flat indices `pixels`, as `frame` would have shown it. The masks are at the small size."""
+    own, guided = (image.flatten(2)[..., pixels] for image in (frame.image, guide.image))
+    curve = fit_curve(guide.small, frame.small, still)
+    # What the curve misses beside a border is carried on over it, or the border would show as a stripe.
+    known = (still & (guide.small.amax(1, keepdim=True) < CLIPPED)).float()
+    missed = smooth(reduce((frame.small - apply_curve(guide.small, curve)) * known, 2))
+    known = smooth(reduce(known, 2))
+    missed = border * expand(fill(missed / known.clamp(min=1e-6), (4 * known).clamp(max=1)), border)
+    height, width = size_of(frame.image)
+    places = torch.stack([centres(width)[pixels % width], centres(height)[pixels // width]], -1)
+    missed = F.grid_sample(missed, places[None, None], padding_mode="border", align_corners=False)[:, :, 0]
+    expected = (apply_curve(guided.clamp(max=CLIPPED), curve) + missed).clamp(0, 1)
+    # A clipped guide says only that the frame is at least this bright.
+    return expected.lerp(expected.maximum(own), ((guided - CLIPPED) / 0.02 + 1).clamp(0, 1))
 
 
 def reconciled(frame: Frame, guide: Frame, homography: Tensor, bracket: bool, deghost: bool) -> tuple[Frame, float]:
     """`frame` with the guide's content, at its own exposure, wherever it has none or other. Also the part of it that moved."""
-    outside = footprint(homography, size_of(frame.small), margin=1) == 0
+    if homography is IDENTITY and not deghost:
+        return frame, 0.0
+    outside = footprint(homography, size_of(frame.small), margin=0 if homography is IDENTITY else 1) == 0
     compared = frame.usable & guide.usable & ~outside
     if not compared.any():
         return frame, 0.0
     moved = _moved(frame.small, guide.small, compared, bracket) if deghost else torch.zeros_like(compared)
-    if homography is IDENTITY and not moved.any():
+    if not (moved | outside).any():
         return frame, 0.0
-    width = max(1.0, 0.008 * moved.numel() ** 0.5)
-    replaced = feather(moved, width, 2 * width) * guide.usable
-    if homography is not IDENTITY:
-        replaced = replaced.maximum(feather(outside, 0, width))
-    replaced = expand(replaced, frame.image).flatten()
+    width = max(1.0, MARGIN * moved.numel() ** 0.5)
+    border = feather(outside, 0, width)
+    replaced = expand(border.maximum(feather(moved, width, 2 * width) * guide.usable), frame.image).flatten()
     # Usually a small part of the picture, so only those pixels are worked on.
-    pixels = replaced.nonzero()[:, 0]
-    own, guided = (image.flatten(2)[..., pixels] for image in (frame.image, guide.image))
+    pixels, still = replaced.nonzero()[:, 0], compared & ~moved
     if bracket:
-        still = compared & ~moved
-        curves = fit_curves(guide.small, frame.small, still if still.any() else compared)
-        expected = apply_curves(guided.clamp(max=CLIPPED), curves)
-        # A clipped guide says only that the frame is at least this bright.
-        guided = expected.lerp(expected.maximum(own), ((guided - CLIPPED) / 0.02 + 1).clamp(0, 1))
-    image = frame.image.flatten(2).index_copy(2, pixels, own.lerp(guided, replaced[pixels])).view_as(frame.image)
-    return Frame(image, thumbnail(image, COMPARED_PIXELS), frame.usable), float(moved.float().mean())
+        guided = _reexposed(guide, frame, pixels, still if still.any() else compared, border)
+    else:
+        guided = guide.image.flatten(2)[..., pixels]
+    # A frame that was not warped may still be the user's own picture.
+    image = frame.image.clone() if homography is IDENTITY else frame.image
+    image.flatten(2).index_copy_(2, pixels, image.flatten(2)[..., pixels].lerp(guided, replaced[pixels]))
+    return Frame(image, frame.mask), float(moved.float().mean())

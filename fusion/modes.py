@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..imaging.color import luma
-from ..imaging.pyramid import expand, local_mean, reduce, size_of, smooth
+from ..imaging.pyramid import expand, halve, local_mean, reduce, size_of, smooth
 from ..imaging.resample import Size
 from .bands import BandFusion
 from .color import by_strips, chroma, with_luma
@@ -19,22 +19,28 @@ Mixed = tuple[Tensor, Tensor]
 KNEE, CEILING = 0.9, 0.985
 
 
-def _fine_energy(grey: Tensor) -> Tensor:
-    return smooth(grey).sub_(grey).square_()
-
-
 def _sharpness(grey: Tensor) -> Tensor:
     """The finest detail's energy over that of detail four times as large: about 0.3, and 0.05 in an enlarged picture."""
-    return ((_fine_energy(grey).mean() + 1e-9) / (_fine_energy(reduce(grey, 2)).mean() + 1e-9)).view(1, 1, 1, 1)
+    # The middle of a large picture tells as much.
+    top, left = (max(0, side - 1024) // 2 for side in size_of(grey))
+    middle = grey[..., top : top + 1024, left : left + 1024]
+    fine, coarse = ((level - smooth(level)).square().mean() + 1e-9 for level in (middle, reduce(middle, 2)))
+    return (fine / coarse).view(1, 1, 1, 1)
 
 
 def _keep_legible(tone: Tensor, sharp: Tensor, strength: float) -> Tensor:
-    """Adds the detail of the luma `sharp` where a softer source's contrast has outvoted it, and makes room for it under white."""
+    """Gives the luma `sharp` its detail back where it is busiest, which a softer source's contrast would outvote."""
     detail, fused_detail = sharp - local_mean(sharp, 2), tone - local_mean(tone, 2)
-    ratio = (local_mean(fused_detail.square(), 3) / (local_mean(detail.square(), 3) + 1e-6)).sqrt()
-    tone = tone + strength * detail * (2 * ratio - 2).clamp(0, 1.5)
-    overflow = F.max_pool2d((tone - sharp.clamp(min=KNEE)).clamp(min=0), 4, ceil_mode=True)
-    return tone - strength * expand(smooth(overflow, 2), tone)
+    own, fused = (smooth(reduce(band.square(), 3)) + 1e-6 for band in (detail, fused_detail))
+    # Where the two are correlated, even inversely, they show the same thing and it is legible already.
+    shared = smooth(reduce(detail * fused_detail, 3)).square() / (own * fused)
+    busy = (own / own.median() - 1).clamp(0, 1) * (2 - 5 * shared).clamp(0, 1)
+    # Beside the other source's contrast it would look faint, so it is strengthened by up to half.
+    gain = (fused / own).sqrt().clamp(1, 1.5)
+    tone = detail.mul_(expand(gain, tone)).sub_(fused_detail).mul_(expand(strength * busy, tone)).add_(tone)
+    # Room for it under white.
+    overflow = F.max_pool2d(tone - sharp.clamp(min=KNEE), 4, ceil_mode=True).clamp(min=0)
+    return tone.sub_(expand(strength * smooth(overflow, 2), tone))
 
 
 def infrared(layers: Iterable[Layer], size: Size) -> Mixed:
@@ -44,7 +50,7 @@ def infrared(layers: Iterable[Layer], size: Size) -> Mixed:
     for layer in layers:
         grey = luma(layer.image)
         bands.add(grey, layer)
-        color.add(log_weight(chroma(layer.image), 1, layer.prior), layer.image)
+        color.add(log_weight(halve(chroma(layer.image)), 1, layer.prior), layer.image)
         sharpnesses.append(_sharpness(grey))
         sharpest.add(log_weight(sharpnesses[-1], 8, layer.prior), grey)
     tone, weights = bands.result(remove_halos=True)
@@ -64,17 +70,19 @@ def _chroma_gain(color: Tensor, tone: Tensor) -> Tensor:
     return ((tone + 0.05) / (luma(color) + 0.05)).clamp_(max=2.5)
 
 
-def _with_headroom(tone: Tensor, color: Tensor, dimmest: Tensor) -> Tensor:
-    """`tone`, darkened around the highlights that would leave no room for their colour and detail."""
-    broad_tone, broad_color = reduce(tone, 2), reduce(color, 2)
-    peak = broad_tone + (broad_color.amax(1, keepdim=True) - luma(broad_color)) * _chroma_gain(broad_color, broad_tone)
-    excess = (peak / reduce(dimmest, 2).clamp(min=CEILING)).clamp(min=1)
+def _with_headroom(tone: Tensor, color: Tensor) -> Tensor:
+    """`tone`, darkened in place around the highlights that would leave no room for their colour and detail."""
+    broad_tone, broad_color = halve(tone, 2), halve(color, 2)
+    peak = broad_color.amax(1, keepdim=True)
+    wanted = broad_tone + (peak - luma(broad_color)) * _chroma_gain(broad_color, broad_tone)
+    excess = (wanted / peak.clamp(min=CEILING)).clamp(min=1)
     return tone.div_(expand(local_mean(excess, max(0, min(size_of(tone)).bit_length() - 9)), tone))
 
 
-def _develop(color: Tensor, tone: Tensor, dimmest: Tensor) -> Tensor:
-    """Joins a bracket's colour and luma. Nothing is clipped unless it is in every frame, by the least peak channel `dimmest`."""
-    knee, ceiling = dimmest.clamp(min=KNEE), dimmest.clamp(min=CEILING)
+def _develop(color: Tensor, tone: Tensor) -> Tensor:
+    """Joins a bracket's colour and luma. Nothing is clipped that is not in `color`, which means in every frame."""
+    peak = color.amax(1, keepdim=True)
+    knee, ceiling = peak.clamp(min=KNEE), peak.clamp(min=CEILING)
     room = ceiling - knee + 1e-6
     tone = tone.minimum(knee).clamp(min=0) + room * ((tone - knee).clamp(min=0) / room).tanh()
     return with_luma(color, tone, _chroma_gain(color, tone), ceiling)
@@ -90,15 +98,14 @@ def exposure(layers: Iterable[Layer], size: Size) -> Mixed:
         # Under a gamma of 2.2, the variance of a sensor's noise falls about as the cube of the luma.
         cleanness=lambda grey: (grey / 0.6).clamp_(0.03, 1) ** 3,
     )
-    color, dimmest = WeightedMean(), torch.ones(())
+    color = WeightedMean()
     for layer in layers:
         bands.add(luma(layer.image), layer)
-        peak = layer.image.amax(1, keepdim=True)
-        dimmest, peak = dimmest.minimum(peak), reduce(peak)
+        peak = halve(layer.image.amax(1, keepdim=True))
         unclipped = ((1 - peak) / 0.2).clamp_(0.03, 1)
         color.add(log_weight((peak + 0.01) * unclipped, 3, layer.prior), layer.image)
     tone, weights = bands.result()
-    return by_strips(_develop, color.values[0], _with_headroom(tone, color.values[0], dimmest), dimmest), weights
+    return by_strips(_develop, color.values[0], _with_headroom(tone, color.values[0])), weights
 
 
 def focus(layers: Iterable[Layer], size: Size) -> Mixed:

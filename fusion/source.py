@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..imaging.pyramid import fill, size_of
+from ..imaging.pyramid import size_of
 from ..imaging.resample import Size
 from ..imaging.warp import IDENTITY, placed
 from .layers import LEAST_PRIOR, Layer
@@ -38,10 +38,6 @@ class Source(NamedTuple):
     def mask_at(self, size: Size) -> Tensor:
         """The aligned mask, which is (1, 1, 1, 1) if there is none."""
         return torch.ones(1, 1, 1, 1) if self.mask is None else placed(self.mask, self.homography, size)
-
-    def preview(self, size: Size) -> Tensor:
-        """The aligned picture at a small `size`, with nothing in it of what the mask hides."""
-        return fill(self.image_at(size), self.mask_at(size))
 
     def layer(self, image: Tensor, prior: Tensor) -> Layer:
         return Layer(image, prior, SWATCHES[(self.number - 1) % len(SWATCHES)].view(1, 3, 1, 1))

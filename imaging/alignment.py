@@ -33,7 +33,7 @@ GENERATORS = torch.tensor(
 
 COARSEST_SIDE = 20  # pixels; a level with fewer has too little to fit
 LEAST_SIDE = 2 * COARSEST_SIDE
-MOST_POINTS = 2**14  # on a level; more gave no better fit
+MOST_POINTS = 2**14  # on a level; plenty for eight parameters
 MOST_ITERATIONS = 20
 CONVERGED = 0.01  # pixels of the level
 NOISE = 1 / 255  # detail that is fainter than this is not amplified
@@ -69,7 +69,7 @@ class _Level:
         steepness = features[:, 1].square() + features[:, 2].square()
         picked = F.max_pool2d(steepness, cell, ceil_mode=True, return_indices=True)[1][0]
         self.x, self.y = centres(width)[picked % width], centres(height)[picked // width]
-        self.fixed = features[0].flatten(1)[:, picked]
+        self.fixed_detail, self.fixed = features[0, 0], features[0].flatten(1)[:, picked]
 
     def compare(self, homography: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """At each point: the moving picture's features, 1 - the local correlation, and how much detail both show there."""
@@ -100,9 +100,10 @@ class _Level:
             moving, mismatch, energy = self.compare(homography)
             slope = (moving + self.fixed) / 2
             jacobian = (slope[1] * flow_x + slope[2] * flow_y).flatten(1).double()
+            # The offset bounds the weight of a perfect match.
             weighted = jacobian * ((energy > 0) / (mismatch + 0.05) ** 2).flatten()
             hessian = weighted @ jacobian.T
-            # Damped, as stripes leave a direction open.
+            # Levenberg damping, as stripes leave a direction open.
             hessian += (1e-4 * hessian.trace() + 1e-9) * torch.eye(freedom)
             change = torch.linalg.solve(hessian, weighted @ (self.fixed[0] - moving[0]).flatten().double())
             step = torch.matrix_exp(torch.einsum("k,kij->ij", change.float(), generators))
@@ -112,8 +113,8 @@ class _Level:
         return homography
 
     def best_shift(self) -> Tensor:
-        """The shift at the peak of the cross-correlation. Only for a level so small that every pixel is a point."""
-        spectrum = torch.fft.rfft2(self.moving[0, 0]) * torch.fft.rfft2(self.fixed[0], self.size).conj()
+        """The shift at the peak of the cross-correlation."""
+        spectrum = torch.fft.rfft2(self.moving[0, 0]) * torch.fft.rfft2(self.fixed_detail).conj()
         row, column = divmod(int(torch.fft.irfft2(spectrum, self.size).argmax()), self.size[1])
         x, y = (2 * ((peak / side + 0.5) % 1 - 0.5) for peak, side in ((column, self.size[1]), (row, self.size[0])))
         return IDENTITY + x * GENERATORS[0] + y * GENERATORS[1]

@@ -11,17 +11,41 @@ def size_of(image: Tensor) -> Size:
     return image.shape[-2], image.shape[-1]
 
 
+def _bilinear(image: Tensor, size: Size) -> Tensor:
+    # On one thread torch would interleave three planar channels first, which takes longer than the resize.
+    if image.is_contiguous():
+        return F.interpolate(image.flatten(0, 1)[:, None], size, mode="bilinear").unflatten(0, image.shape[:2])[:, :, 0]
+    return F.interpolate(image, size, mode="bilinear")
+
+
+def _half(image: Tensor) -> Size:
+    return (image.shape[2] + 1) // 2, (image.shape[3] + 1) // 2
+
+
 def reduce(image: Tensor, times: int = 1) -> Tensor:
     """Half the size, rounded up, `times` times. On even sides the filter is the binomial [1, 3, 3, 1] / 8."""
     for _ in range(times):
-        height, width = size_of(image)
-        image = stretch(image, ((height + 1) // 2, (width + 1) // 2))
+        image = stretch(image, _half(image))
     return image
+
+
+def halve(image: Tensor, times: int = 1) -> Tensor:
+    """As `reduce`, by the mean of 2 x 2 pixels. It aliases more but is three times as quick, which suits weights and previews."""
+    for _ in range(times):
+        image = _bilinear(image, _half(image))
+    return image
+
+
+def shrink(image: Tensor, size: Size) -> Tensor:
+    """An antialiased resize that is quick on a much larger picture."""
+    while image.shape[2] >= 4 * size[0] and image.shape[3] >= 4 * size[1]:
+        image = halve(image)
+    return stretch(image, size)
 
 
 def expand(image: Tensor, like: Tensor) -> Tensor:
     """A bilinear enlargement to the size of `like`."""
-    return F.interpolate(image, size_of(like), mode="bilinear")
+    return _bilinear(image, size_of(like))
 
 
 def smooth(image: Tensor, times: int = 1) -> Tensor:
@@ -50,7 +74,7 @@ def fill(image: Tensor, known: Tensor) -> Tensor:
 
 def thumbnail(image: Tensor, pixels: int) -> Tensor:
     """`image` shrunk to about `pixels` pixels, if it has more."""
-    return stretch(image, scaled(size_of(image), pixels)).contiguous()
+    return shrink(image, scaled(size_of(image), pixels)).contiguous()
 
 
 def local_range(image: Tensor) -> Tensor:

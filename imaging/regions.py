@@ -25,6 +25,15 @@ def find_regions(score: Tensor, seed: float, spread: float, radius: float) -> Te
     return torch.from_numpy(region)[None, None]
 
 
+def outlined(region: Tensor, slope: Tensor, least: float) -> Tensor:
+    """Those connected parts of `region` (1, 1, H, W) along whose rim the mean `slope` is over `least`."""
+    inside = region[0, 0].numpy()
+    parts, count = ndimage.label(inside)
+    rim = inside & ~ndimage.binary_erosion(inside, iterations=2, border_value=1)
+    excess = np.bincount(parts[rim], slope[0, 0].numpy()[rim] - least, count + 1)
+    return torch.from_numpy(inside & (excess >= 0)[parts])[None, None]
+
+
 def feather(region: Tensor, margin: float, width: float) -> Tensor:
     """1 within `margin` pixels of `region` (1, 1, H, W), falling smoothly to 0 over `width` more."""
     ramp = torch.from_numpy(1 - (_distance(region[0, 0].numpy()) - margin) / width).float().clamp(0, 1)[None, None]

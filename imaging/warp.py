@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .resample import Size, stretch
+from .pyramid import shrink
+from .resample import Size
 
 IDENTITY = torch.eye(3)
 # Warping this many pixels at a time keeps the sampling grid small, which is twice as quick on a photograph.
@@ -39,7 +40,7 @@ def placed(image: Tensor, homography: Tensor, size: Size) -> Tensor:
     """`image` of any size, warped to `size`. One that is in place already is not resampled."""
     # A warp is not antialiased, so it is not used to shrink.
     if image.shape[2] > size[0] or image.shape[3] > size[1]:
-        image = stretch(image, size)
+        image = shrink(image, size)
     return image.contiguous() if homography is IDENTITY and image.shape[2:] == size else warp(image, homography, size)
 
 

@@ -199,19 +199,16 @@ def test_inputs_that_do_nothing_are_reported():
     assert "'mask_b' is the empty 64 x 64 mask" in report(PHOTO, OTHER, mask_b=torch.zeros(1, 64, 64))
 
 
-@pytest.mark.parametrize("ink", [-0.1, 0.1])
+@pytest.mark.parametrize("ink", [-0.06, 0.06])
 def test_faint_lettering_stays_legible_under_a_soft_infrared_picture(ink):
     sheet = Image.new("L", (256, 256))
     ImageDraw.Draw(sheet).text((128, 128), "STOP 57135", 255, ImageFont.load_default(20), anchor="mm")
     letters = np.asarray(sheet) / 255
     visible = 0.4 + 0.2 * scenes.view(scenes.scene("coffee", (256, 256))) + ink * letters[..., None]
     heat = pictures.as_tensor(pictures.sample("gravel").crop((0, 0, 80, 80)))
-    fused, blank = (
-        grey(fuse(scenes.saved(v), (0.3 + heat).clamp(max=1), "infrared")[0])
-        for v in (visible, visible - ink * letters[..., None])
-    )
-    strokes, around = letters > 0.9, ndimage.binary_dilation(letters > 0, iterations=2) & (letters < 0.1)
-    assert ((fused - blank)[strokes].mean() - (fused - blank)[around].mean()) / ink > 0.8
+    fused = grey(fuse(scenes.saved(visible), heat, "infrared")[0])
+    seen, written = ((image - soft(image, 2))[118:138, 72:184].ravel() for image in (fused, ink * letters))
+    assert np.corrcoef(seen, written)[0, 1] > 0.7
 
 
 def test_hot_spots_of_a_smooth_grey_scan_show_over_sharp_anatomy():

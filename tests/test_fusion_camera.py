@@ -29,10 +29,6 @@ def hand_held():
     return scenes.bracket([SCENE] * 3, SHAKEN)
 
 
-def under_thing(right):
-    return scenes.view(scenes.disc(SCENE.shape, 0.55, right, 0.12))[..., 0] > 0.5
-
-
 @pytest.mark.parametrize(
     "matrix",
     [
@@ -77,23 +73,37 @@ def test_a_thing_that_moves_through_a_bracket_comes_from_the_middle_frame():
     frames = scenes.bracket([scenes.with_thing(SCENE, right) for right in places], SHAKEN)
     truth = fuse(scenes.bracket([scenes.with_thing(SCENE, 0.5)] * 3), mode="exposure")[0]
     clean, ghostly = (levels(fuse(frames, mode="exposure", deghost=deghost)[0], truth) for deghost in (True, False))
-    assert max(clean[under_thing(right)].mean() for right in places) < 4
-    assert max(ghostly[under_thing(right)].mean() for right in places) > 20
+    assert max(clean[scenes.under_thing(SCENE, right)].mean() for right in places) < 4
+    assert max(ghostly[scenes.under_thing(SCENE, right)].mean() for right in places) > 20
     assert "comes from source 2" in report(frames, mode="exposure")
+
+
+def test_a_soft_change_of_light_is_fused_and_not_replaced():
+    cloud = ndimage.gaussian_filter(scenes.disc(SCENE.shape, 0.4, 0.5, 0.2), 16, axes=(0, 1))
+    plain = SCENE + ndimage.gaussian_filter(scenes.disc(SCENE.shape, 0.4, 0.5, 0.35), 2, axes=(0, 1)) * (0.5 - SCENE)
+    assert "moved" not in report(scenes.bracket([plain, plain, plain * (1 - 0.16 * cloud)]), mode="exposure")
 
 
 def test_a_thing_that_moves_through_a_stack_shows_once():
     image = fuse(scenes.stack([scenes.with_thing(SCENE, right) for right in (0.25, 0.5, 0.75)], breathing=0), mode="focus")[0]
     error = levels(image, scenes.saved(scenes.view(scenes.with_thing(SCENE, 0.5))))
-    assert max(error[under_thing(right)].mean() for right in (0.25, 0.5, 0.75)) < 6
+    assert max(error[scenes.under_thing(SCENE, right)].mean() for right in (0.25, 0.5, 0.75)) < 6
 
 
-def test_a_mask_moves_with_its_frame_and_what_it_hides_has_no_say():
+def test_what_a_mask_hides_of_a_moved_frame_does_not_show():
     mask = torch.ones(3, *SHAPE)
     mask[2, 60:160, 40:140] = 0
-    results = [fuse(hand_held().where(mask[..., None] > 0, hidden), mode="exposure", mask_a=mask) for hidden in (0.0, 1.0)]
-    assert levels(results[0][0], results[1][0]).max() < 1
-    assert psnr(results[0][0], fuse(tripod(), mode="exposure")[0]) > 25
+    dark, light = (fuse(hand_held().where(mask[..., None] > 0, fill), mode="exposure", mask_a=mask)[0] for fill in (0.0, 1.0))
+    assert levels(dark, light)[50:170, 30:150].mean() < 0.5
+    assert psnr(dark, fuse(tripod(), mode="exposure")[0]) > 25
+
+
+@pytest.mark.parametrize("mode", ["exposure", "focus"])
+def test_frames_whose_masks_share_nothing_are_aligned_too(mode):
+    frames = scenes.saved(*(scenes.view(SCENE, pose) for pose in (SHAKEN[0], STILL)))
+    top = (torch.arange(SHAPE[0]) < 120).float()[None, :, None].expand(1, *SHAPE)
+    image = fuse(frames, mode=mode, mask_a=torch.cat([top, 1 - top]))[0]
+    assert max(psnr(image[:, 12:-12, 12:-12], frame[12:-12, 12:-12]) for frame in frames) > 30
 
 
 def test_one_brighter_frame_leaves_a_plain_backdrop_plain():

@@ -20,7 +20,7 @@ SHAPE, MODEL_SHAPE = (384, 512), (256, 336)
 SCENE = scenes.scene("astronaut", SHAPE)
 ORIGINAL = saved(view(SCENE))
 DISC = scenes.disc(SCENE.shape, 0.55, 0.4, 0.12)
-INSIDE = view(DISC)[..., 0] > 0.5
+INSIDE = scenes.under_thing(SCENE, 0.4)
 GREY = (SCENE @ LUMA)[..., None].repeat(3, 2)
 
 

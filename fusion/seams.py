@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..imaging.filters import blur, slope_squared
-from ..imaging.resample import Size, stretch
+from ..imaging.pyramid import shrink
+from ..imaging.resample import Size
 from ..imaging.warp import placed
 from .sources import Fused
 
@@ -18,7 +19,7 @@ TAIL = math.exp(-2)  # a Gaussian's height at two standard deviations, where the
 
 def _seams(fused: Fused, grid: Size, width: float) -> Tensor:
     """1 where a mask ends sharply and the target does not go on as that source would have, and 0 from `width` / 2 away."""
-    sigma, target, seams = width / 4, stretch(fused.image, grid), torch.zeros(1, 1, *grid)
+    sigma, target, seams = width / 4, shrink(fused.image, grid), torch.zeros(1, 1, *grid)
     for source in fused.sources:
         if source.mask is not None:
             # The slope of a blurred step is a Gaussian, here scaled to a height of 1.

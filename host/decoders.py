@@ -22,7 +22,7 @@ DOWNLOAD = "tiny, download if missing (5 to 31 MB, MIT)"
 DOWNLOADS = DOWNLOAD, "tiny, download if missing (5 MB, MIT)"
 CHOICES = ("auto", "tiny", "full", *DOWNLOADS)
 # Values per output pixel that are held at the peak of a forward and backward pass. A pixel-space model's VAE only rescales.
-TINY_VALUES, FULL_VALUES, PIXEL_VALUES = 480, 6600, 12
+TINY_VALUES, FULL_VALUES, PIXEL_VALUES = 520, 6600, 12
 
 
 class Decoding(NamedTuple):

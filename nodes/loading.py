@@ -11,8 +11,8 @@ from .node import NetworkSocket, Node
 class LoadNetwork(Node):
     """Loads a network from models/figd or models/clip_vision, whatever its file is called.
 
-    VGG-16 serves Style; CLIP ViT-B/16 serves Text and Image Similarity; DINOv2 serves Image Similarity and Map; Face ID needs AuraFace
-    and YuNet. Nothing is downloaded unless you pick a `download` entry. Only the layers that a graph uses reach the GPU.
+    VGG-16 serves Style; CLIP or SigLIP serves Text and Image Similarity; DINOv2 serves Image Similarity and Map; Face ID needs AuraFace
+    and YuNet. Nothing is downloaded unless you pick a `download` entry, and Cancel stops it. Only the layers that a graph uses reach the GPU.
     """
 
     TITLE = "Load Energy Network"

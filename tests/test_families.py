@@ -21,7 +21,7 @@ TINY |= {"wan": "taew2_1", "qwen": "taew2_1", "qwen21": "taeqi2_1"}
 
 @cache
 def family(name):
-    if name == "qwen21" and not hasattr(vae("wan"), "pad_channel_value"):
+    if name == "qwen21" and not hasattr(vae("pixel"), "pad_channel_value"):
         pytest.skip("this ComfyUI has no VAE with transparency")
     if name in TINY:
         install_tiny(TINY[name])

@@ -67,17 +67,25 @@ def diffusion_model(family: str, small: bool = True) -> Seeded:
 
 
 def _rgba_vae() -> Any:
-    """Wan 2.2's VAE with 64 channels and transparency. The host must know VAEs of more than three colour channels."""
+    """Wan 2.2's VAE for stills, with 64 channels and transparency. The host must know VAEs of more than three colour channels."""
     from comfy.ldm.wan.vae2_2 import CausalConv3d, WanVAE
     from comfy.model_patcher import ModelPatcher
+    from comfy.sd import VAE
 
-    network = WanVAE(dim=8, dec_dim=8, z_dim=64, num_res_blocks=1, temperal_downsample=[False, True, True])
+    class Stills(WanVAE):
+        def encode(self, image: torch.Tensor) -> torch.Tensor:
+            return super().encode(image[:, :, None])[:, :, 0]
+
+        def decode(self, latent: torch.Tensor) -> torch.Tensor:
+            return super().decode(latent[:, :, None])[:, :, 0]
+
+    network = Stills(dim=8, dec_dim=8, z_dim=64, num_res_blocks=1, temperal_downsample=[False, True, True])
     network.encoder.conv1, network.decoder.head[2] = CausalConv3d(16, 8, 3, padding=1), CausalConv3d(8, 16, 3, padding=1)
-    rgba = vae("wan")
+    rgba = VAE({"pixel_space_vae": torch.tensor(1.0)})  # for its plain settings; the network is replaced
     rgba.first_stage_model = fill(network, 0.5).eval().to(rgba.vae_dtype)
     rgba.patcher = ModelPatcher(network, rgba.device, rgba.patcher.offload_device)
     rgba.latent_channels, rgba.output_channels, rgba.pad_channel_value = 64, 4, 1.0
-    rgba.upscale_ratio, rgba.downscale_ratio = ((ratio[0], 16, 16) for ratio in (rgba.upscale_ratio, rgba.downscale_ratio))
+    rgba.upscale_ratio = rgba.downscale_ratio = 16
     return rgba
 
 

@@ -58,13 +58,14 @@ def test_a_nudge_does_not_wait_for_the_gpu():
     schedule = Schedule([0.9, 0.8, 0.7, 0.6, 0.0], Noise())
     guide = Guide(METHODS["figd"](pocket_objective(terms, latents), schedule, Options(), 0), schedule, None)
     sigmas = torch.tensor(schedule.sigmas).cuda()
-    guide(lambda x, sigma: Estimate(x), latents, sigmas[0].expand(2))
+    for sigma in sigmas[:2]:
+        guide(lambda x, sigma: Estimate(x), latents, sigma.expand(2))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        guide(lambda x, sigma: Estimate(x), latents, sigmas[1].expand(2))
+        guide(lambda x, sigma: Estimate(x), latents, sigmas[2].expand(2))
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert {record.step for record in guide.records} == {0, 1}
+    assert {record.step for record in guide.records} == {1, 2}
 
 
 def test_half_precision_agrees_with_full():

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tools import pictures
 from tools.layout import DATA
 
-from . import judges, second_opinion, small_clip, styles
+from . import comparison, judges, second_opinion
 from .studio import Studio, main, planes, subject, table
 
 FLOWERS = ("daisy", "sunflower", "tulip", "rose")
@@ -40,9 +39,8 @@ def _sunflower(studio: Studio) -> Tensor:
 
 
 def _text_energy(studio: Studio, word: str, **inputs: Any) -> Any:
-    if not (folder := studio.arguments.base / "models" / "figd" / small_clip.NAME).exists():
-        small_clip.fit(studio, folder)
-    return studio.call("FIGD_TextEnergy", network=studio.network(small_clip.NAME), text=f"a {word}", **inputs)[0]
+    network = studio.network("clip-vit-b-16-openai.safetensors")
+    return studio.call("FIGD_TextEnergy", network=network, text=f"a {word}", **inputs)[0]
 
 
 def sketch(studio: Studio) -> None:
@@ -54,29 +52,6 @@ def sketch(studio: Studio) -> None:
     ]
     table(["Sketch", "Edge F-score", "Subject"], rows)
     _show(studio, "sketch", drawing, plain, guided)
-
-
-def restoration(studio: Studio) -> None:
-    def grey(image: Tensor) -> Tensor:
-        return (image @ torch.tensor([0.299, 0.587, 0.114]))[..., None].expand(-1, -1, -1, 3)
-
-    def small(image: Tensor) -> Tensor:
-        return F.avg_pool2d(planes(image), 8).movedim(1, -1)
-
-    rows, shown = [], []
-    for name in ("astronaut", "coffee", "chelsea"):
-        photo = pictures.as_tensor(pictures.sample(name), studio.size)
-        encoded = studio.call("VAEEncode", pixels=photo, vae=studio.vae)[0]
-        round_trip = studio.fetch(studio.call("VAEDecode", samples=encoded, vae=studio.vae)[0])
-        larger = studio.pictures(("",), studio.call("FIGD_RestoreEnergy", image=small(photo))[0])
-        colored = studio.pictures(("",), studio.call("FIGD_RestoreEnergy", image=grey(photo), degradation="grayscale")[0])
-        pairs = (small(larger), small(photo)), (grey(colored), grey(photo)), (grey(round_trip), grey(photo))
-        rows.append([name, *(judges.psnr(*pair)[0] for pair in pairs)])
-        shown.append([small(photo), larger, grey(photo), colored, round_trip])
-    table(["Photo", "8x downscale, dB", "Grayscale, dB", "Autoencoder's round trip, dB"], rows)
-    pictures.sheet(
-        ["8x smaller", "restored", "grey", "colourised", "autoencoder's round trip"], shown, studio.out / "restoration.jpg"
-    )
 
 
 def image_and_map(studio: Studio) -> None:
@@ -145,6 +120,40 @@ def face(studio: Studio) -> None:
     _show(studio, "face", photo, studio.plain(prompts), studio.pictures(prompts, _face_energy(studio, photo)))
 
 
+def few_steps(studio: Studio) -> None:
+    """What each nudge gains in 4 steps and in 20, by a measure that did not guide."""
+    drawing, reference = pictures.as_tensor(pictures.drawing(), studio.size), _sunflower(studio)
+    photo, dino = pictures.as_tensor(DATA / "faces" / "female_90.jpg", 512), studio.network("dinov2-small")
+    tasks: dict[str, tuple[tuple[str, ...], Any, Callable[[Tensor], Tensor]]] = {
+        "Sketch": (FLOWERS[:3], studio.call("FIGD_SketchEnergy", image=drawing)[0], lambda x: _followed(studio, x, 1 - drawing)),
+        "Map": (
+            BLANK[:3],
+            studio.call("FIGD_MapEnergy", network=dino, image=reference)[0],
+            lambda x: -judges.layout_distance(planes(x), planes(reference)),
+        ),
+        "Image": (
+            BLANK[:3],
+            studio.call("FIGD_ImageEnergy", network=dino, image=reference)[0],
+            lambda x: -judges.content_distance(planes(x), planes(reference)),
+        ),
+        "Face": (("woman portrait",) * 3, _face_energy(studio, photo), lambda x: second_opinion.similarity(x, photo)),
+    }
+    rows, shown = [], []
+    for name, (prompts, energy, score) in tasks.items():
+        made = [studio.pictures(prompts, way, steps=steps) for steps in (4, 20) for way in (None, energy)]
+        plain_4, guided_4, plain_20, guided_20 = (score(images).nanmean() for images in made)
+        rows.append(
+            [
+                name,
+                *(f"{gain:.3f}" for gain in (guided_4 - plain_4, guided_20 - plain_20)),
+                (guided_4 - plain_4) / (guided_20 - plain_20),
+            ]
+        )
+        shown.append([images[row] for row in (0, 1) for images in made])
+    table(["Energy", "Gain in 4 steps", "In 20", "Ratio"], rows)
+    pictures.sheet(["4 steps", "guided", "20 steps", "guided"] * 2, shown, studio.out / "few-steps.jpg")
+
+
 def table4(studio: Studio) -> None:
     """Each method's final energy, as in the paper, on one picture for each of four prompts or none."""
     reference, drawing = _sunflower(studio), pictures.as_tensor(pictures.drawing(), studio.size)
@@ -175,9 +184,9 @@ def table4(studio: Studio) -> None:
 
 def together(studio: Studio) -> None:
     """Style, face, palette and the ControlNet in one graph. Each energy is measured alone."""
-    photo, painting = pictures.as_tensor(pictures.sample("astronaut")), styles.own_references()[0]
+    photo, painting = pictures.as_tensor(pictures.sample("astronaut")), comparison.own_references()[0]
     makers: dict[str, Callable[..., Any]] = {
-        "Style": lambda **chain: styles.style_energy(studio, color=0, **chain)(painting),
+        "Style": lambda **chain: comparison.style_energy(studio, color=0, **chain)(painting),
         "Face": lambda **chain: _face_energy(studio, photo, **chain),
         "Palette": lambda **chain: studio.call("FIGD_PaletteEnergy", **chain)[0],
     }
@@ -195,7 +204,7 @@ def together(studio: Studio) -> None:
 
 
 if __name__ == "__main__":
-    parts = (sketch, restoration, image_and_map, text, face, table4, together)
+    parts = (sketch, few_steps, image_and_map, text, face, table4, together)
     tasks = {"nargs": "+", "default": ["Text", "Map", "Sketch"], "help": "the columns of table4"}
     each = {"type": int, "default": 2, "help": "pictures for each face"}
-    main(__doc__, {part.__name__: part for part in parts}, each=each, tasks=tasks, network=styles.OPTIONS["network"])
+    main(__doc__, {part.__name__: part for part in parts}, each=each, tasks=tasks, network=comparison.OPTIONS["network"])

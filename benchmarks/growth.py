@@ -11,7 +11,7 @@ from torch.profiler import profile
 from tools import pictures
 from tools.layout import DATA
 
-from . import styles
+from . import comparison
 from .studio import Studio, main, table
 
 IGNORING = ("Style", "Image", "Palette", "Sketch", "Face")
@@ -83,4 +83,4 @@ def large_reference(studio: Studio) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, {"tenfold": tenfold, "large_reference": large_reference}, network=styles.OPTIONS["network"])
+    main(__doc__, {"tenfold": tenfold, "large_reference": large_reference}, network=comparison.OPTIONS["network"])

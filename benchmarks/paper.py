@@ -1,6 +1,6 @@
-"""The paper's style experiments, on any checkpoint and network: Tables 1 and 3, and Figures 2, 3 and 8.
+"""The paper's style experiments, on any checkpoint and network: Tables 1 and 3, and Figures 2 and 3.
 
-For the paper's own setting: --base COMFYUI --checkpoint sd-v1-4.safetensors --network CLIP_FILE --size 512 --cfg 5
+For the paper's own setting: --base COMFYUI --checkpoint sd-v1-4.safetensors --size 512 --cfg 5
 --styles FOLDER --prompts "a cat wearing glasses" --controlnet CANNY_FILE
 """
 
@@ -14,23 +14,24 @@ from matplotlib.figure import Figure
 from tools import pictures
 from tools.inprocess import pack
 
-from . import judges, published, styles
+from . import comparison, judges, published
+from .comparison import COLUMNS, Scores, score
 from .studio import Studio, main, planes, table
-from .styles import COLUMNS, Scores, score
 
 ROWS = [(method, steps) for method in ("freedom", "mpgd", "lgd_mc") for steps in (100, 50)] + [
     ("figd_paper", n) for n in (100, 50, 30)
 ]
-PAIRED = ["Style, ours minus this", "Subject, ours minus this"]
+CLIP = "clip-vit-b-16-openai.safetensors"  # the published energy's network
+PAIRED = ["Texture, ours minus this", "Subject, ours minus this"]
 
 
-def _gram(studio: Studio) -> styles.MakeEnergy:
-    return partial(published.gram_energy, studio.network(studio.arguments.network), lean=True)
+def _gram(studio: Studio) -> comparison.MakeEnergy:
+    return partial(published.gram_energy, studio.network(CLIP), lean=True)
 
 
 def _against_ours(studio: Studio, references: list[torch.Tensor], rows: dict[str, Scores], name: str) -> None:
     label = f"figd, 20 steps, strength {studio.arguments.strength:g}"
-    ours = score(studio, styles.style_energy(studio), references, row=label, strength=studio.arguments.strength)
+    ours = score(studio, comparison.style_energy(studio), references, row=label, strength=studio.arguments.strength)
     plain = score(studio, None, references, row="unguided")
     table(
         ["Method", *COLUMNS, *PAIRED],
@@ -47,7 +48,7 @@ def _wanted(studio: Studio, label: str) -> bool:
 
 def table1(studio: Studio) -> None:
     """Each baseline with its own published energy and settings."""
-    references = styles.references(studio)
+    references = comparison.references(studio)
     rows = {
         label: score(studio, _gram(studio), references, row=label, steps=steps, options=published.options(method))
         for method, steps in ROWS
@@ -58,7 +59,7 @@ def table1(studio: Studio) -> None:
 
 def like_for_like(studio: Studio) -> None:
     """Every method with our Style Energy and decoder, at several settings, so that they can be compared at equal subject."""
-    references, rows = styles.references(studio), {}
+    references, rows = comparison.references(studio), {}
     windows = {"their window": published.WINDOW, "our window": {}}
     ways: list[tuple[str, int, float, str]] = [("figd", 20, 2.5, "our window"), ("figd_paper", 50, 1, "their window")]
     for method, strengths in (("freedom", (1, 0.7, 0.4)), ("mpgd", (1, 0.4, 0.2))):
@@ -66,7 +67,7 @@ def like_for_like(studio: Studio) -> None:
     for method, steps, strength, window in ways:
         if _wanted(studio, label := f"{method}, {steps} steps, strength {strength}, {window}"):
             settings = {"steps": steps, "strength": strength, "options": published.options(method, "auto")}
-            rows[label] = score(studio, styles.style_energy(studio, **windows[window]), references, row=label, **settings)
+            rows[label] = score(studio, comparison.style_energy(studio, **windows[window]), references, row=label, **settings)
     _against_ours(studio, references, rows, "like-for-like")
 
 
@@ -75,13 +76,13 @@ def table3(studio: Studio) -> None:
     edges = studio.edges(studio.plain(tuple(studio.arguments.prompts[:1]), seed=5))
     ways: dict[str, dict[str, Any]] = {
         "ControlNet alone": {"make": None},
-        "figd, 20 steps": {"make": styles.style_energy(studio), "strength": studio.arguments.strength},
+        "figd, 20 steps": {"make": comparison.style_energy(studio), "strength": studio.arguments.strength},
         "figd_paper, 100 steps": {"make": _gram(studio), "steps": 100, "options": published.options("figd_paper")},
         "freedom, 100 steps": {"make": _gram(studio), "steps": 100, "options": published.options("freedom")},
     }
     rows = []
     for label, way in ways.items():
-        scores = score(studio, styles=styles.references(studio), each=1, control=edges, **way)
+        scores = score(studio, styles=comparison.references(studio), each=1, control=edges, **way)
         followed = judges.edge_score(planes(studio.edges(torch.cat(scores.shown)))[:, :1] > 0.5, planes(edges)[:, :1] > 0.5)
         rows.append([label, *scores.means, followed.mean()])
     table(["Method", *COLUMNS, "Edge F-score"], rows)
@@ -90,15 +91,14 @@ def table3(studio: Studio) -> None:
 def gradient_norms(studio: Studio) -> None:
     """Figures 2 and 3: the gradient in the clean prediction, the exact one through the denoiser, and FIGD's stand-in for it."""
     figure = Figure(figsize=(12, 2.9), layout="constrained")
-    energy = published.gram_energy(
-        studio.network(studio.arguments.network), styles.own_references()[0], {"start_percent": 0, "end_percent": 1}
-    )
+    energy = published.gram_energy(studio.network(CLIP), comparison.own_references()[0], {"start_percent": 0, "end_percent": 1})
     options, reporter = studio.call("FIGD_Options", method="freedom")[0], pack("host.report").Reporter
     for axes, steps in zip(figure.subplots(1, 4, sharey=True), (200, 100, 50, 30), strict=True):
         with patch.object(reporter, "begin", autospec=True, side_effect=reporter.begin) as begin:
             studio.latents(tuple(studio.arguments.prompts[:1]), energy, steps=steps, options=options)
         guide = begin.call_args.args[1]
-        _, clean, exact = torch.stack([record.values.tensor()[:, 0, 0] for record in guide.records], 1)
+        clean = torch.tensor([record.figures.gradient_norm.item() for record in guide.records])
+        exact = torch.tensor([record.figures.state_gradient_norm.item() for record in guide.records])
         bound = torch.tensor([2 * (1 + guide.schedule.step(r.step, r.step).s ** 2) ** 0.5 for r in guide.records])
         for label, norms in {
             "in the clean prediction": clean,
@@ -112,20 +112,11 @@ def gradient_norms(studio: Studio) -> None:
     figure.savefig(studio.out / "gradient-norms.png", dpi=80)
 
 
-def ladder(studio: Studio) -> None:
-    """Figure 8, for the default rule."""
-    references, strengths = styles.own_references()[:3], (0.5, 1, 2, 4)
-    rungs = [score(studio, styles.style_energy(studio), references, each=1, strength=strength) for strength in strengths]
-    columns = [references, score(studio, None, references, each=1).shown, *(rung.shown for rung in rungs)]
-    labels = ["reference", "unguided", *(f"strength {strength}" for strength in strengths)]
-    pictures.sheet(labels, list(zip(*columns, strict=True)), studio.out / "ladder.jpg")
-
-
 if __name__ == "__main__":
     only = {"nargs": "+", "help": "only the rows whose label holds one of these, such as 'freedom, 100'"}
     main(
         __doc__,
-        {part.__name__: part for part in (table1, like_for_like, table3, ladder, gradient_norms)},
+        {part.__name__: part for part in (table1, like_for_like, table3, gradient_norms)},
         only=only,
-        **styles.OPTIONS,
+        **comparison.OPTIONS,
     )

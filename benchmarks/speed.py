@@ -19,7 +19,7 @@ from typing import Any
 import torch
 
 from tools import pictures, seeded
-from tools.inprocess import boot, call, pack
+from tools.inprocess import boot, call
 from tools.layout import DATA, DEV
 
 from . import published
@@ -42,7 +42,6 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def fresh_memory() -> None:
-    pack("host.kept").release()
     gc.collect()
     if GPU:
         torch.cuda.empty_cache()
@@ -112,7 +111,6 @@ class Bench:
         fresh_memory()
         stock_times, stock_peak = [seconds(stock)], peak()
         cold = seconds(work) if warm_up else 0.0
-        pack("host.kept").release()
         first = seconds(work)
         times = []
         for turn in range(repeats):

@@ -16,6 +16,7 @@ from tools import inprocess, server
 from tools.layout import DEV
 
 from . import judges
+from .style_judge import SUBJECTS, subject_probability
 
 # The names under which Load Energy Network saves the downloads that the benchmarks use.
 DOWNLOADS = {
@@ -38,10 +39,10 @@ def planes(images: Tensor) -> Tensor:
 
 
 def subject(images: Tensor, prompts: Sequence[str]) -> Tensor:
-    """NaN for a prompt whose first word the probe does not know."""
+    """NaN for a prompt whose first word the judge does not know."""
     words = [prompt.split()[0] for prompt in prompts]
-    known = {word: judges.subject_probability(planes(images), word) for word in set(words) & set(judges.SUBJECTS)}
-    return torch.tensor([float(known[word][row]) if word in known else torch.nan for row, word in enumerate(words)])
+    pairs = zip(planes(images).split(1), words, strict=True)
+    return torch.tensor([subject_probability(image, word) if word in SUBJECTS else torch.nan for image, word in pairs])
 
 
 class Studio:
@@ -181,7 +182,7 @@ def main(description: str | None, parts: Mapping[str, Callable[[Studio], None]],
     parser.add_argument("--out", type=Path, default=DEV / "results")
     parser.add_argument("--resume", action="store_true", help="reuse the saved pictures of the comparisons' finished rows")
     for name, settings in more_options.items():
-        parser.add_argument(f"--{name}", **settings)
+        parser.add_argument(f"--{name.replace('_', '-')}", **settings)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     torch.set_grad_enabled(False)

@@ -9,6 +9,7 @@ from tools import pictures
 from tools.layout import DATA
 
 from .studio import Studio
+from .style_judge import subject_probability
 
 # What each shows, in the judge's words. Three of each eight are faces.
 PHOTOGRAPHS = [
@@ -53,8 +54,6 @@ def photograph(studio: Studio, number: int, size: Sequence[int] = ()) -> Subject
 
 def generated(studio: Studio, number: int) -> Subject:
     """The checkpoint at 20 steps, with the first seed from 10 * `number` on whose picture shows the subject."""
-    from .style_judge import subject_probability
-
     word = PROMPTS[number]
     texts = {"positive": studio.text((f"{word} portrait" if word.endswith("man") else word,)), "negative": studio.text(("",))}
     latent = studio.call("EmptyLatentImage", width=studio.size, height=studio.size)[0]

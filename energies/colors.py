@@ -59,12 +59,12 @@ def color_distance(colors: Tensor, shares: Tensor) -> Callable[[Canvas], Loss]:
     return bind
 
 
-def color_helper(name: str, colors: Tensor, window: Window, portions: tuple[float, ...]) -> Term:
-    """A term that steadies another with a reference's `colors` (N, 3). It acts only where the model still has a say."""
+def color_helper(name: str, colors: Tensor, window: Window, before: float = math.inf) -> Term:
+    """A term that steadies another with a reference's `colors` (N, 3)."""
 
     def correct(canvas: Canvas) -> Corrector:
         places, wanted = sample_places(canvas.mask, COLOR_SAMPLES), colors.to(canvas.device)
-        return lambda image, dose: Wanted(image.lerp(match_colors(image, places, wanted), min(1.0, canvas.force(dose.weight))))
+        return lambda image, dose: Wanted(image.lerp(match_colors(image, places, wanted), dose.way(canvas.force(dose.weight))))
 
     energy = Energy(name, color_distance(colors, torch.ones(len(colors))), correct)
-    return Term(energy, window, COLOR_TUNING._replace(step=0.2, portions=portions), helper=True)
+    return Term(energy, window, COLOR_TUNING._replace(step=0.2, corrections=3, before=before), helper=True)

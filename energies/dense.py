@@ -27,18 +27,13 @@ def _read(network: ImageNetwork, view: View, framing: object, boxes: Tensor) -> 
     return _comparable(view.through(network, framing, lambda: crop(view.image, boxes, (network.side, network.side))))
 
 
-def _pooled(network: ImageNetwork, pictures: list[tuple[Tensor, Tensor]]) -> Tensor:
-    """The mean map (1, N, C, h, w) of (image, boxes) pairs."""
-    return torch.stack([_read(network, View(image), None, boxes) for image, boxes in pictures]).mean(0)
-
-
 def dense_map(network: ImageNetwork, reference: Reference) -> Term:
     """`network` gives (N, C, h, w). The picture is compared with the reference, place by place."""
 
     def bind(canvas: Canvas) -> Loss:
         layout = squares(canvas.whole)
         boxes = canvas.boxes(layout)
-        fitted = Reference(*map(canvas.own, reference)).fit(canvas.size, canvas.device)
+        fitted = canvas.fit(reference, canvas.size)
         target = _read(network, View(fitted.image), None, boxes)[0]
         grid = target.shape[2], target.shape[3]
         counted = canvas.mask * fitted.keep
@@ -57,11 +52,16 @@ def dense_map(network: ImageNetwork, reference: Reference) -> Term:
     return Term(energy, MAP_WINDOW, Tuning(step=0.4, reach=10, detail=0.3))
 
 
-def face_map(network: ImageNetwork, detector: Detector, reference: Reference) -> Term:
-    """As `dense_map`, between the two faces' boxes, wherever they are."""
+def face_crops(detector: Detector, reference: Reference, side: int, device: torch.device) -> Tensor:
+    """The square around the face of each reference photo, (N, 3, side, side)."""
+    return torch.cat([crop(image, face.square(), (side, side))[0] for image, face in faces_of(detector, reference, device)]).cpu()
+
+
+def face_map(network: ImageNetwork, detector: Detector, faces: Tensor) -> Term:
+    """As `dense_map`, between the two faces' boxes, wherever they are. `faces` comes from `face_crops`."""
 
     def bind(canvas: Canvas) -> Loss:
-        target = _pooled(network, [(image, face.square()) for image, face in faces_of(detector, reference, canvas.device)])
+        target = _comparable(network(faces.to(canvas.device, copy=True)).float()).mean(0)
         find = finder(detector, canvas.mask, canvas.box)
 
         def loss(view: View) -> Tensor:
@@ -75,15 +75,11 @@ def face_map(network: ImageNetwork, detector: Detector, reference: Reference) ->
     return Term(energy, MAP_WINDOW, Tuning(reach=10))
 
 
-def map_picture(network: ImageNetwork, detector: Detector | None, reference: Reference, device: torch.device) -> Tensor:
+def map_picture(network: ImageNetwork, reference: Reference, device: torch.device) -> Tensor:
     """The reference's map, to look at: (1, 3, H, W). Many channels are shown by their three main components."""
-    if detector is None:
-        pictures = reference.within(512**2, device).each()
-        boxes = torch.tensor(squares(pictures[0].box), dtype=torch.float32, device=device)
-        maps, size = _pooled(network, [(image, boxes) for image, _ in pictures]), pictures[0].size
-    else:
-        maps = _pooled(network, [(image, face.square()) for image, face in faces_of(detector, reference, device)])
-        boxes, size = torch.tensor([(0, 0, 256, 256)]), (256, 256)
+    pictures = reference.within(512**2, device).each()
+    boxes = torch.tensor(squares(pictures[0].box), dtype=torch.float32, device=device)
+    maps, size = torch.stack([_read(network, View(image), None, boxes) for image, _ in pictures]).mean(0), pictures[0].size
     cells = maps[0].movedim(1, -1).cpu()
     cells = cells - cells.mean((0, 1, 2))
     flat = cells.flatten(0, 2)

@@ -65,5 +65,5 @@ def image_distance(network: ImageNetwork, reference: Reference) -> Term:
 
 def image_similarity(network: ImageNetwork, reference: Reference) -> tuple[Term, ...]:
     """Embeddings hardly see colour, and alone they drive it wild. So a colour term steadies the first part of the run."""
-    colors = color_helper("image colour", sample_colors(reference), Window(0.0, 0.6), portions=(1, 1, 1))
+    colors = color_helper("image colour", sample_colors(reference), Window(0.0, 0.6))
     return image_distance(network, reference), colors

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..imaging.precision import keeping_gradient_scale
+from ..imaging.reference import Reference
 from ..imaging.resample import Box, Size, stretch
 
 JITTER_SHAPE = (128, 4)
@@ -60,6 +61,10 @@ class Canvas(NamedTuple):
         """The entry of `batch` (N, ...) that pairs with this picture, as (1, ...)."""
         return batch[self.batch_index % len(batch), None]
 
+    def fit(self, reference: Reference, size: Size) -> Reference:
+        """This picture's own entry of `reference`, laid over it at `size`."""
+        return Reference(self.own(reference.image), self.own(reference.keep)).fit(size, self.device)
+
 
 def draw_jitter(count: int, seed: int = 0) -> Tensor:
     """Uniform numbers for `count` views, from a generator of their own."""
@@ -109,8 +114,12 @@ class Wanted(NamedTuple):
 
 class Dose(NamedTuple):
     weight: float  # the term's, above 0
-    portion: float  # how much of the run's work this one correction does, up to 1
-    lands: bool = True  # no denoising follows
+    corrections: int = 1  # how many the term makes in a whole run
+    final: bool = True  # nothing follows this one: neither another correction nor any denoising
+
+    def way(self, force: float) -> float:
+        """How far each correction goes toward what it wants, so that together they go `force` of the way, or all of it."""
+        return 1 - (1 - min(force, 1.0)) ** (1 / self.corrections)
 
 
 Corrector = Callable[[Tensor, Dose], Wanted]

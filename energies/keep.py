@@ -29,8 +29,7 @@ def keep_colors(reference: Reference | None, kept: str, scale: float) -> Term:
     def source(canvas: Canvas) -> tuple[Tensor, Tensor]:
         """The picture to keep to, and where it counts."""
         if reference is not None:
-            image, counted = Reference(*map(canvas.own, reference)).fit(canvas.size, canvas.device)
-            return image, counted
+            return canvas.fit(reference, canvas.size)
         if canvas.start is None:
             raise ValueError(
                 "Keep Colours Energy has no picture to keep: the latent is empty, or is another sampler's unfinished one. "
@@ -58,10 +57,10 @@ def keep_colors(reference: Reference | None, kept: str, scale: float) -> Term:
                 repaired = repaired + counted * guided_blur(
                     part(original - repaired), luma(image), counted * canvas.mask, sigma, EDGE
                 )
-            return Wanted(image.lerp(repaired.clamp(0, 1), min(dose.weight, 1.0)))
+            return Wanted(image.lerp(repaired.clamp(0, 1), dose.way(dose.weight)))
 
         return corrector
 
     energy = Energy("keep colours", bind, correct, layouts=0 if reference is None else len(reference.image))
     # With the early corrections the model draws its detail in the right places, and the last has little left to mend.
-    return Term(energy, KEEP_WINDOW, COLOR_TUNING._replace(portions=(1, 1, 1), rank=1))
+    return Term(energy, KEEP_WINDOW, COLOR_TUNING._replace(corrections=3, rank=1))

@@ -1,12 +1,13 @@
 """Palette: each pixel goes to one of a few colours, by soft optimal transport, so that the colours get their shares."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..imaging.color import colors_to_lab, from_lab, to_lab
-from ..imaging.filters import soften
+from ..imaging.filters import blur, soften
 from ..imaging.palettes import squared_distances
 from ..imaging.transport import COLOR_SAMPLES, pixels_at, sample_places
 from .colors import COLOR_TUNING, color_distance
@@ -14,14 +15,19 @@ from .energy import Canvas, Corrector, Dose, Energy, Wanted
 from .term import Term, Window
 
 PALETTE_WINDOW = Window(start=0.25, end=1.0)
-# For each look, how much of its light and dark a colour keeps at weight 1.
-SHADING = {"natural": 0.8, "flat": 0.1, "hues only": 1.0, "lightness only": 0.8}
-LOOKS = tuple(SHADING)
-# In squared CIELAB distance. Warmer blends colours into hues that the palette lacks; colder turns gradients into bands.
-TEMPERATURE = 150.0
+
+
+class Look(NamedTuple):
+    shading: float  # how much of its light and dark a colour keeps
+    temperature: float  # in squared CIELAB distance. Warmer blends colours into hues that the palette lacks; colder gives bands
+
+
+LOOKS = {"natural": Look(0.8, 150.0), "flat": Look(0.15, 70.0), "hues only": Look(1.0, 150.0), "lightness only": Look(0.8, 150.0)}
 SINKHORN_ITERATIONS = 60
 # Pixels are assigned by a picture that is blurred by this share of its side, or its grain would become speckle.
 CALM = 1 / 300
+# Its light and dark within this share of the side are exaggerated, so that eyes and petals get a colour of their own.
+FEATURE_SIZE, FEATURE_BOOST = 1 / 24, 1.5
 
 
 def _prices(scores: Tensor, shares: Tensor) -> Tensor:
@@ -48,7 +54,9 @@ class Palette:
 
         def assign(lab: Tensor, temperature: float, insistence: float) -> Tensor:
             """How much of each colour each pixel gets, (1, K, H, W). At `insistence` 0 it goes to the nearest, whatever the shares."""
-            calm = soften(lab, max(0.5, CALM * lab[0, 0].numel() ** 0.5))
+            side = lab[0, 0].numel() ** 0.5
+            calm = soften(lab, max(0.5, CALM * side))
+            calm[:, :1] += insistence * FEATURE_BOOST * (calm[:, :1] - blur(calm[:, :1], FEATURE_SIZE * side))
             sample = pixels_at(calm, places)
             # The picture is first brought to the palette's mean and contrast, so that its darks go to the dark colours.
             gain = torch.ones_like(mean)
@@ -60,25 +68,24 @@ class Palette:
         def corrector(image: Tensor, dose: Dose) -> Wanted:
             # Up to weight 1 the picture goes part of the way. Beyond it, colours lose their shading and meet more sharply.
             force = canvas.force(dose.weight)
-            way, excess = min(force, 1.0), max(force, 1.0)
+            excess, (shading, temperature) = max(force, 1.0), LOOKS[self.look]
+            # Flattened any earlier, the picture would lose what the model draws its subject from.
+            shading = shading / excess**0.5 if dose.final else 1.0
             lab = to_lab(image)
-            weights = assign(lab, TEMPERATURE / excess**0.5, min(1.0, canvas.force(1.0)))
+            weights = assign(lab, temperature / excess**0.5, min(1.0, canvas.force(1.0)))
             sampled = pixels_at(weights, places)
             own_lightness = sampled.T @ pixels_at(lab, places)[:, :1] / sampled.sum(0)[:, None].clamp(min=1e-6)
             wanted, usual = torch.einsum("bkhw,kc->bchw", weights, torch.cat([colors, own_lightness], 1)).split([3, 1], 1)
-            lightness = wanted[:, :1] + SHADING[self.look] / excess**0.5 * (lab[:, :1] - usual)
-            lightness, chroma = (
-                lab[:, :1] if self.look == "hues only" else lightness,
-                (lab if self.look == "lightness only" else wanted)[:, 1:],
-            )
-            return Wanted(image.lerp(from_lab(torch.cat([lightness, chroma], 1)), way))
+            lightness = lab[:, :1] if self.look == "hues only" else wanted[:, :1] + shading * (lab[:, :1] - usual)
+            chroma = lab[:, 1:] if self.look == "lightness only" else wanted[:, 1:]
+            return Wanted(image.lerp(from_lab(torch.cat([lightness, chroma], 1)), dose.way(force)))
 
         return corrector
 
 
-def palette(colors: Tensor, shares: Tensor, look: str = LOOKS[0], name: str = "palette") -> Term:
+def palette(colors: Tensor, shares: Tensor, look: str = "natural", name: str = "palette") -> Term:
     """`colors` (K, 3) in `shares` (K,)."""
     used = shares > 0
     energy = Energy(name, color_distance(colors, shares), Palette(colors[used], shares[used], look))
     # The early corrections let the model draw with these colours. The last makes them exact.
-    return Term(energy, PALETTE_WINDOW, COLOR_TUNING._replace(portions=(1, 1, 1), rank=2))
+    return Term(energy, PALETTE_WINDOW, COLOR_TUNING._replace(corrections=3, rank=2))

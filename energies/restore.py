@@ -32,7 +32,7 @@ def restore(reference: Reference, degradation: str, amount: float) -> Term:
         if degradation == "downscale":
             size = max(1, round(size[0] / amount)), max(1, round(size[1] / amount))
         operators: dict[str, Callable[[Tensor], Tensor]] = {"blur": partial(blur, sigma=amount / 2), "grayscale": luma}
-        observed, known = Reference(*map(canvas.own, reference)).fit(size, canvas.device)
+        observed, known = canvas.fit(reference, size)
         return (
             operators.get(degradation, partial(resize, size=size)),
             luma(observed) if degradation == "grayscale" else observed,
@@ -54,9 +54,9 @@ def restore(reference: Reference, degradation: str, amount: float) -> Term:
                 wanted = (wanted + F.interpolate(known * (observed - degrade(wanted)), canvas.size, mode="bicubic")).clamp(0, 1)
             # Beyond weight 1 a correction overshoots, by less than double, where the model will undo part of it.
             force = canvas.force(dose.weight)
-            return Wanted(image.lerp(wanted, min(force, 1.0) if dose.lands or force < 1 else 2 - 1 / force))
+            return Wanted(image.lerp(wanted, dose.way(force) if dose.final or force < 1 else 2 - 1 / force))
 
         return corrector
 
     energy = Energy("restoration", bind, correct, layouts=len(reference.image))
-    return Term(energy, RESTORE_WINDOW, Tuning(step=0.45, reach=1.1, detail=0.8, lands=True, portions=(1,) * CORRECTIONS, rank=1))
+    return Term(energy, RESTORE_WINDOW, Tuning(step=0.45, reach=1.1, detail=0.8, lands=True, corrections=CORRECTIONS, rank=1))

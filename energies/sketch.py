@@ -51,7 +51,7 @@ def sketch(lines: Reference, network: ImageNetwork | None = None) -> Term:
 
     def bind(canvas: Canvas) -> Loss:
         size = _working_size(canvas.size, network)
-        target, keep = Reference(*map(canvas.own, lines)).fit(size, canvas.device)
+        target, keep = canvas.fit(lines, size)
         weights = keep * resize(canvas.mask, size)
         # Lines are rare, so they are weighed by their own area.
         weights = weights * (target / weighted_mean(target, weights).clamp(min=1e-3) + CLUTTER * (1 - target))

@@ -19,12 +19,14 @@ from .gram import SATURATION, gram
 from .term import Term, Tuning, Window
 
 STYLE_WINDOW = Window(start=0.5, end=1.0)
-UPDATES = 24  # in a run, at weight 1
+UPDATES = 32  # in a run, at weight 1
 # Strokes are laid at this side, whatever the picture's size, so they keep their size relative to it. A larger picture then gets
 # a second descent at twice the side, without which it is blurred. A third gives only grain.
 STROKE_SIDE = 256
-ANCHOR_WEIGHT = 3.0
-FACE_FREEDOM = 0.35
+# The anchor is gentle up to a distance at which the subject still reads, and stiff beyond it, where small things dissolve.
+ANCHOR_WEIGHT, STILL_READS, STIFFNESS = 3.5, 0.45, 12.0
+# A face takes this much of the descent's steps, and of the recolouring's change in lightness. More hides its features.
+FACE_FREEDOM, FACE_RELIGHTING = 0.35, 0.6
 # With `color` at 0, the weight of the squared change of colour, which the network then does not see.
 COLOR_HOLD = 100.0
 LEAST_PIXELS, LEAST_CONTRAST = 32 * 32, 0.01
@@ -53,7 +55,7 @@ def _sparing_faces(image: Tensor, recoloured: Tensor, faces: Tensor) -> Tensor:
     weights, change = resize(faces, size), resize(faces * (recoloured - image), size)
     radius = max(1.0, float(weights.sum().sqrt()) / 3)
     broad = resize(blur(change, radius) / blur(weights, radius).clamp(min=1e-6), (image.shape[2], image.shape[3]))
-    return recoloured.lerp((image + broad).clamp(0, 1), faces)
+    return recoloured.lerp((image + broad - (1 - FACE_RELIGHTING) * luma(broad)).clamp(0, 1), faces)
 
 
 def _color_change(image: Tensor, start: Tensor, mask: Tensor) -> Tensor:
@@ -70,7 +72,7 @@ def style(
     color: float = 1.0,
     detector: Detector | None = None,
 ) -> tuple[Term, ...]:
-    """The style's term, and a helper that brings the reference's colours early, as far as `color` asks for them."""
+    """The style's term, and a helper for the reference's colours, as far as `color` asks for them."""
     _check(reference)
     colors = sample_colors(reference)
 
@@ -90,11 +92,14 @@ def style(
 
         targets = targets_at(size, across, canvas.device)
         # A transformer's crops move, so it must see the subject anew in each update.
-        fixed_anchor = layers(subject, draw_jitter(1)[0])[-1] if network.any_size else None
+        fixed_anchor = layers(subject, draw_jitter(1)[0])[-2:] if network.any_size else None
 
         def loss(view: View) -> Tensor:
-            found, anchor = layers(view.image, view.jitter), fixed_anchor or layers(subject, view.jitter)[-1]
-            total = strokes.stroke_distance(found, targets) + anchor_weight * strokes.subject_distance(found[-1], anchor)
+            found, anchor = layers(view.image, view.jitter), fixed_anchor or layers(subject, view.jitter)[-2:]
+            drift = torch.stack([*map(strokes.subject_distance, found[-2:], anchor)]).mean()
+            total = strokes.stroke_distance(found, targets) + anchor_weight * (
+                drift + STIFFNESS * (drift - STILL_READS).relu() ** 2
+            )
             return total[None] if color == 1 else total + COLOR_HOLD * (1 - color) ** 2 * _color_change(view.image, start, mask)
 
         return loss
@@ -103,14 +108,14 @@ def style(
         places, scales = sample_places(canvas.mask, COLOR_SAMPLES), _scales(canvas.size)
 
         def corrector(image: Tensor, dose: Dose) -> Wanted:
-            # Below weight 1 the steps shrink. Above it there are more of them, and the subject is held less.
+            # Below weight 1 the steps are smaller, and above it the subject is held less. Their count follows both ways.
             force = canvas.force(dose.weight)
             touch, excess = min(force, 1.0), max(force, 1.0)
             start = image.lerp(match_colors(image, places, colors.to(image.device)), color * touch)
             faces = torch.zeros_like(canvas.mask) if detector is None else face_mask(detector, image)
             if faces.any():
                 start = _sparing_faces(image, start, faces)
-            updates = math.ceil(UPDATES * dose.portion * excess**0.5 * (1 + len(scales)) / (2 * len(scales)))
+            updates = math.ceil(UPDATES * force**0.5 * (1 + len(scales)) / (2 * len(scales)))
             sizes = {across: scaled(canvas.size, (across * STROKE_SIDE) ** 2) for across in scales}
             descents = tuple(
                 Descent(loss_at(size, across, canvas, image, start, ANCHOR_WEIGHT / excess), size, updates, touch)
@@ -125,4 +130,5 @@ def style(
     term = Term(energy, STYLE_WINDOW, Tuning(step=0.156, detail=0.85))
     if color == 0:
         return (term,)
-    return term, color_helper("style colour", colors, STYLE_WINDOW, portions=(1, 0))._replace(weight=color)
+    # Colours that come earlier cost some of the subject, so the default rule brings them only if the window starts early.
+    return term, color_helper("style colour", colors, STYLE_WINDOW, before=STYLE_WINDOW.start)._replace(weight=color)

@@ -1,5 +1,6 @@
 """How a run uses an energy, and the flat dictionary in which a term travels between nodes."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -29,8 +30,8 @@ class Tuning(NamedTuple):
     momentum: float = 0.0
     repeats: int = 1
     lands: bool = False
-    # Corrections: the portion of the work that each does. They are spread evenly from the window's start to its end.
-    portions: tuple[float, ...] = (1.0,)
+    corrections: int = 1  # in a run, spread evenly from the window's start to its end
+    before: float = math.inf  # corrections that would come at this progress or later are left out
     # Corrections of one rank are blended. Those of a higher rank then work on the result, and so have the last word.
     rank: int = 0
 

@@ -30,7 +30,14 @@ def _patched(model: Any, **changes: Any) -> Any:
     return clone
 
 
-def with_guidance(model: Any, vae: Any, terms: Sequence[Term], strength: float, options: Options | None) -> Any:
+def with_guidance(
+    model: Any,
+    vae: Any,
+    terms: Sequence[Term],
+    strength: float,
+    options: Options | None,
+    on_report: Callable[[str], None] | None = None,
+) -> Any:
     earlier = _plan(model).guidance or Guidance((), None, None, ())
     if options and earlier.options and options != earlier.options:
         raise ValueError("This model already has other FIGD Options. Connect options to one node only: they hold for all.")
@@ -47,7 +54,7 @@ def with_guidance(model: Any, vae: Any, terms: Sequence[Term], strength: float, 
     if len(active) > MOST_TERMS:
         raise ValueError(f"This model has {len(active)} energy terms; the limit is {MOST_TERMS}. Remove some energy nodes.")
     decoding = decoders.choose(model, vae, (options or Options()).decoder) if active else None
-    return _patched(model, guidance=Guidance(tuple(active), options, decoding, tuple(notes)))
+    return _patched(model, guidance=Guidance(tuple(active), options, decoding, tuple(notes)), on_report=on_report)
 
 
 def with_fusion(model: Any, fusion: Fusion) -> Any:
@@ -60,6 +67,6 @@ def stock_sampler_inputs() -> dict[str, Any]:
     return nodes.KSampler.INPUT_TYPES()["required"]
 
 
-def sample(model: Any, on_report: Callable[[str], None], **settings: Any) -> dict[str, Any]:
+def sample(model: Any, **settings: Any) -> dict[str, Any]:
     """The stock KSampler."""
-    return nodes.KSampler().sample(_patched(model, on_report=on_report), **settings)[0]
+    return nodes.KSampler().sample(model, **settings)[0]

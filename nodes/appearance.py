@@ -17,8 +17,8 @@ class StyleEnergy(Node):
     """Paints the picture with the strokes, texture and colours of a reference, and keeps its subject.
 
     Expect the reference's surface and colours, not its painter's way of drawing things. A `weight` of 0.3 is a light touch,
-    and 3 a full repainting. Most of the painting happens at the very end, so leave `end_percent` at 1. Connect `detector`
-    for portraits, and use `ignore` to leave out a frame or a signature.
+    and 3 a full repainting. The strokes are laid when the window ends, so leave `end_percent` at 1. A `start_percent` below 0.5
+    also lets the model draw with the reference's colours. Connect `detector` for portraits, and use `ignore` to leave out a frame or a signature.
     """
 
     TITLE, GROUP = "Style Energy", ENERGIES

@@ -46,7 +46,7 @@ class PaletteEnergy(Node):
 
     @classmethod
     def run(
-        cls, colors: str, image: Tensor | None = None, ignore: Tensor | None = None, look: str = LOOKS[0], **term: Any
+        cls, colors: str, image: Tensor | None = None, ignore: Tensor | None = None, look: str = "natural", **term: Any
     ) -> tuple[Any, ...]:
         if image is None:
             taken = parse_colors(colors)

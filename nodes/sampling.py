@@ -51,7 +51,7 @@ class KSampler(Node):
     @classmethod
     def run(cls, model: Any, vae: Any, strength: float, energy: Chain = (), options: Any = None, **stock: Any) -> tuple[Any, ...]:
         reports = ["FIGD: no step was guided.\nWarning: the sampler took no steps. Raise 'denoise'."]
-        latent = patching.sample(patching.with_guidance(model, vae, to_terms(energy), strength, options), reports.append, **stock)
+        latent = patching.sample(patching.with_guidance(model, vae, to_terms(energy), strength, options, reports.append), **stock)
         return latent, reports[-1]
 
 

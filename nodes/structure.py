@@ -5,12 +5,13 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..energies.dense import MAP_WINDOW, dense_map, face_map, map_picture
+from ..energies.dense import MAP_WINDOW, dense_map, face_crops, face_map, map_picture
 from ..energies.identity import FACE_WINDOW, aligned_faces, identity
 from ..energies.restore import DEGRADATIONS, RESTORE_WINDOW, restore
 from ..energies.sketch import SKETCH_WINDOW, lines_of, sketch
 from ..host.library import as_network
 from ..host.memory import load
+from ..imaging.reference import Reference
 from .images import from_image, to_reference
 from .node import NetworkSocket, Node, number
 from .terms import ENERGIES, chained, energy_output, ignore_input, term_inputs, tower_input
@@ -64,11 +65,13 @@ class MapEnergy(Node):
     @classmethod
     def run(cls, network: Any, image: Tensor, detector: Any = None, **term: Any) -> tuple[Any, ...]:
         mapper, reference = as_network(network).part("map"), to_reference(image)
-        finder = detector and detector.part("faces", "detector")
-        picture = map_picture(mapper, finder, reference, load(mapper, finder))
-        return chained(face_map(mapper, finder, reference) if finder else dense_map(mapper, reference), **term), from_image(
-            picture
-        )
+        if detector is None:
+            made = dense_map(mapper, reference)
+        else:
+            finder = detector.part("faces", "detector")
+            reference = Reference.whole(face_crops(finder, reference, mapper.side, load(finder)))
+            made = face_map(mapper, finder, reference.image)
+        return chained(made, **term), from_image(map_picture(mapper, reference, load(mapper)))
 
 
 class SketchEnergy(Node):

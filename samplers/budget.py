@@ -5,7 +5,7 @@ the whole does, and a run that starts late does only what is left.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import TypeVar
 
 from ..energies.term import Term, Window
@@ -14,16 +14,12 @@ from .levels import Schedule
 Work = TypeVar("Work")
 
 
-def steps_for(window: Window, schedule: Schedule, descent: list[int], suits: Callable[[int], bool] = lambda _: True) -> list[int]:
-    """The steps of `descent` that start inside `window`: those that it `suits`, if there are any.
-
-    A run of few steps can leap over a window. Its last step before the window then stands in.
-    """
+def steps_for(window: Window, schedule: Schedule, descent: list[int]) -> list[int]:
+    """The steps of `descent` that start inside `window`. If a run of few steps leaps over it, the step that leaps stands in."""
     if inside := sorted(set(descent) & set(schedule.inside(window))):
-        return [*filter(suits, inside)] or inside
+        return inside
     before = [number for number in descent if schedule.progress(number) < window.start]
-    passed = schedule.progress(descent[-1] + 1) >= window.end
-    return ([*filter(suits, before)] or before)[-1:] if passed else []
+    return before[-1:] if schedule.progress(descent[-1] + 1) >= window.end else []
 
 
 def leap_warning(term: Term, steps: Collection[int], schedule: Schedule) -> list[str]:
@@ -43,7 +39,7 @@ def _first_due(window: Window, schedule: Schedule, descent: list[int]) -> float:
 
 
 def share_out(
-    due: Sequence[tuple[float, Work]], window: Window, schedule: Schedule, suits: Callable[[int], bool], on_result: bool = False
+    due: Sequence[tuple[float, Work]], window: Window, schedule: Schedule, on_result: bool = False
 ) -> dict[int, list[Work]]:
     """The work of each step. A piece goes to the first step that ends after the progress at which it is `due`, or to the last.
 
@@ -51,10 +47,10 @@ def share_out(
     """
     work = defaultdict(list)
     for descent in schedule.descents():
-        steps, end = steps_for(window, schedule, descent, suits), descent[-1] + 1
+        steps, end = steps_for(window, schedule, descent), descent[-1] + 1
         finishes = schedule.sigmas[end] == 0
         if on_result and finishes and end == schedule.steps and window.end == 1:
-            steps = [*(number for number in steps if suits(number) and number in schedule.inside(window)), end]
+            steps = [*(number for number in steps if schedule.denoises_after(number) and number in schedule.inside(window)), end]
         since = _first_due(window, schedule, descent)
         for progress, piece in due:
             if steps and since <= progress and (finishes or progress < schedule.progress(end)):

@@ -16,12 +16,11 @@ from ..energies.term import Term
 from . import descent
 from .budget import share_out
 from .levels import Schedule
-from .nudge import is_absorbed
 from .objective import Codec, Figures, Objective, autograd
 
 # With a tiny decoder, this share of the updates is made on the latent, last. They put back the strokes that encoding loses, but
 # each costs twice as much as one on the pixels, and far more in a large picture.
-ON_LATENT = 0.5
+ON_LATENT = 0.3
 
 
 class Draft:
@@ -67,20 +66,19 @@ def _together(descents: Sequence[Descent], weights: Sequence[float], inner_steps
     )
 
 
-def _portions_due(term: Term) -> list[tuple[float, float]]:
-    portions, (start, end) = term.tuning.portions, term.window
-    # From the end backwards, so that a single correction comes last.
-    due = np.linspace(end, start, len(portions))[::-1].tolist()
-    return [(progress, portion / sum(portions)) for progress, portion in zip(due, portions, strict=True) if portion]
+def _due(term: Term) -> list[tuple[float, int]]:
+    """The progress at which each correction is due, with its number. A single one comes at the window's end."""
+    due = np.linspace(term.window.end, term.window.start, term.tuning.corrections)[::-1].tolist()
+    return [(progress, number) for number, progress in enumerate(due) if progress < term.tuning.before]
 
 
 class Corrections:
-    """The corrections of the `chosen` terms in one run. `work[k][step]` lists the portions of term k that fall to that step."""
+    """The corrections of the `chosen` terms in one run. `work[k][step]` lists the corrections that term k makes in that step."""
 
     def __init__(self, objective: Objective, chosen: Sequence[int], schedule: Schedule, inner_steps: int) -> None:
         self.objective, self._schedule, self._inner_steps = objective, schedule, inner_steps
-        terms, absorbed = objective.terms, partial(is_absorbed, schedule)
-        self.work = {k: share_out(_portions_due(terms[k]), terms[k].window, schedule, absorbed, on_result=True) for k in chosen}
+        terms = objective.terms
+        self.work = {k: share_out(_due(terms[k]), terms[k].window, schedule, on_result=True) for k in chosen}
         with autograd(False):
             self._correctors: list[dict[int, Corrector]] = [
                 {k: correct(canvases[k]) for k in chosen if (correct := terms[k].energy.correct) and masks[k].any()}
@@ -89,29 +87,39 @@ class Corrections:
 
     def __call__(self, latent: Tensor, number: int, active: Sequence[int]) -> tuple[Tensor, list[tuple[Sequence[int], Figures]]]:
         """The clean prediction after the corrections of step `number`, and the figures before and after them."""
-        attempt = self.objective.runtime.attempt
-        rows = [attempt(partial(self._correct, row, latent[row, None], number, active)) for row in range(len(latent))]
+        seen: list[tuple[Sequence[int], Figures]] = []
+        # Counted down, so that every term's last correction falls in the same turn.
+        for left in reversed(range(max(len(self.work[k][number]) for k in active))):
+            terms, final = self.objective.terms, left == 0 and not self._schedule.denoises_after(number)
+            doses = {
+                k: Dose(terms[k].weight, terms[k].tuning.corrections, final) for k in active if left < len(self.work[k][number])
+            }
+            latent, figures = self._turn(latent, doses)
+            seen += [(list(doses), each) for each in figures]
+        return latent, seen
+
+    def _turn(self, latent: Tensor, doses: dict[int, Dose]) -> tuple[Tensor, Sequence[Figures]]:
+        rows = [
+            self.objective.runtime.attempt(partial(self._correct, row, latent[row, None], doses)) for row in range(len(latent))
+        ]
         changes, before, after, dropped = (torch.cat(parts) for parts in zip(*rows, strict=True))
         norm, never = changes.flatten(1).norm(dim=1, keepdim=True).expand_as(before), torch.zeros_like(dropped)
         figures = Figures(before, never, dropped | ~norm.isfinite(), norm, norm), Figures(after, never, never, norm, norm)
-        return latent + changes, [(active, each) for each in figures]
+        return latent + changes, figures
 
-    def _correct(self, row: int, latent: Tensor, number: int, active: Sequence[int]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        objective, correctors = self.objective, self._correctors[row]
+    def _correct(self, row: int, latent: Tensor, doses: dict[int, Dose]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        objective, correctors, active = self.objective, self._correctors[row], list(doses)
         ranks = {k: objective.terms[k].tuning.rank for k in active if k in correctors}
         with autograd(False):
             dropped = torch.zeros(1, len(objective.terms), dtype=torch.bool, device=objective.device)
             draft = Draft(latent.clone(), objective.codec)
             before = objective.energies(row, draft.image, active)
             for _, group in groupby(sorted(ranks, key=ranks.__getitem__), ranks.__getitem__):
-                wanted = {k: correctors[k](draft.image, self._dose(k, number)) for k in group}
+                wanted = {k: correctors[k](draft.image, doses[k]) for k in group}
                 dropped[0, list(wanted)] = self._apply(wanted, draft, row)
             # An encoder sees far, so its change is confined to the masks again.
             change = torch.where(objective.regions[row, list(ranks)].sum(0) > 0, draft.latent() - latent, 0)
-            return change, before[None], objective.energies(row, draft.image, active)[None], dropped[:, list(active)]
-
-    def _dose(self, k: int, number: int) -> Dose:
-        return Dose(self.objective.terms[k].weight, sum(self.work[k][number]), lands=not is_absorbed(self._schedule, number))
+            return change, before[None], objective.energies(row, draft.image, active)[None], dropped[:, active]
 
     def _apply(self, wanted: dict[int, Wanted], draft: Draft, row: int) -> Tensor:
         """Blends what the terms of one rank want, each in its mask. Gives whether an update was dropped."""

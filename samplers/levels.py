@@ -20,6 +20,8 @@ Number = TypeVar("Number", float, Tensor)
 LEAST_ALPHA = 1e-3
 # Sigmas pass through single precision, so two that are this close are the same.
 ROUNDING = 1e-4
+# Below this noise ratio a model changes next to nothing. Stable Diffusion's last step starts at 0.03.
+NEARLY_CLEAN = 0.045
 # Stable Diffusion's log s at each of its 1000 timesteps, from its scaled-linear betas.
 _LOG_RATIOS = 0.5 * np.log(1 / np.cumprod(1 - np.linspace(0.00085**0.5, 0.012**0.5, 1000) ** 2) - 1)
 _NOISINESS = np.linspace(0, 1, 1000)
@@ -99,6 +101,10 @@ class Schedule(NamedTuple):
     def progress(self, number: int) -> float:
         """At the start of step `number`."""
         return progress_at(self.noise.ratio(self.sigmas[number]))
+
+    def denoises_after(self, number: int) -> bool:
+        """Whether the model still has a say after step `number`."""
+        return number < self.steps and self.noise.ratio(self.sigmas[number + 1]) >= NEARLY_CLEAN
 
     def descents(self) -> list[list[int]]:
         """The stretches of steps in which the noise falls. There are several where a sampler restarts or unsamples."""

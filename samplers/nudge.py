@@ -20,8 +20,8 @@ from .objective import Figures, Objective
 UPDATES = 20
 # The paper's gain reaches 28 on Stable Diffusion, which burns the picture.
 MOST_GAIN = 1.5
-# A push that is not denoised afterwards shows as a pattern. So it fades below the first noise ratio, and ends at the second.
-FADE_BELOW, LAST_ABSORBED = 0.3, 0.045
+# A push that is not denoised afterwards shows as a pattern. So it fades below this noise ratio.
+FADE_BELOW = 0.3
 # A term's extra repeats start at this noise ratio. Above it, noise would erase what they gain.
 REPEATS_BELOW = 2.5
 # The blur that parts a gradient's broad part from its detail, as a share of the picture's side.
@@ -97,21 +97,12 @@ def combine(shifts: Sequence[Tensor]) -> Tensor:
     return total * (MOST_STACKED * largest / local_rms(total).clamp(min=1e-20)).clamp(max=1)
 
 
-def is_absorbed(schedule: Schedule, number: int) -> bool:
-    """Whether the model has a say after a kick in step `number`."""
-    return number < schedule.steps and schedule.step(number, number).s_next >= LAST_ABSORBED
-
-
 class Nudges:
     """The nudges of the `chosen` terms in one run. `work[k][step]` lists term k's updates in that step."""
 
     def __init__(self, objective: Objective, chosen: Sequence[int], schedule: Schedule, inner_steps: int) -> None:
-        def work_of(term: Term) -> dict[int, list[Update]]:
-            updates = updates_of(term, inner_steps)
-            return share_out(updates, term.window, schedule, lambda number: term.tuning.lands or is_absorbed(schedule, number))
-
-        self.objective = objective
-        self.work = {k: work_of(objective.terms[k]) for k in chosen}
+        self.objective, terms = objective, objective.terms
+        self.work = {k: share_out(updates_of(terms[k], inner_steps), terms[k].window, schedule) for k in chosen}
         self._jitters = draw_jitter(JITTERS).to(objective.device)
         self._first_energy: dict[int, Tensor] = {}
         self._velocity: dict[int, Tensor] = {}

@@ -1,5 +1,6 @@
 """What the tests share: the pocket model, small seeded networks, and pictures."""
 
+import copy
 import json
 import re
 from functools import cache
@@ -36,6 +37,21 @@ OPEN_CLIP = {
 }
 
 needs_faces = pytest.mark.skipif(not (DATA / "faces").exists(), reason="needs the face weights and portraits under FIGD_DATA")
+
+
+needs_photo_model = pytest.mark.skipif(not (DATA / "taef2").exists(), reason="needs TAEF2's weights under FIGD_DATA")
+
+
+def photo_model(image):
+    """The sampler's inputs for the photo model, whose VAE has no backward pass."""
+    model, vae, latent, prompt = call("PhotoModel", image=image, differentiable=False)
+    inputs = {"model": model, "vae": vae, "latent_image": latent, "positive": prompt, "negative": prompt}
+    return inputs | {"cfg": 1.0, "steps": 4, "scheduler": "simple"}
+
+
+def on_cpu(part):
+    """A copy of a network that ComfyUI has not moved to a GPU or halved."""
+    return copy.deepcopy(part, {id(vars(part).get("_figd_patcher")): None}).to(CPU, torch.float32)
 
 
 @cache

@@ -5,7 +5,7 @@ from argparse import Namespace
 import torch
 
 import kit
-from benchmarks import published, styles
+from benchmarks import comparison, published
 from benchmarks.studio import Studio
 
 
@@ -18,14 +18,15 @@ def test_the_lean_gram_energy_guides_exactly_as_the_published_one():
 def test_only_resume_reuses_saved_pictures_and_only_for_the_same_row_and_reference(tmp_path, monkeypatch):
     arguments = Namespace(checkpoint="pocket.safetensors", size=32, cfg=3.0, server=False, network="", out=tmp_path)
     arguments.seeds, arguments.prompts = [1], ["daisy"]
-    monkeypatch.setattr(styles.judges, "style_ratio", styles.judges.colour_ratio)
-    monkeypatch.setattr(styles, "subject", lambda images, _: torch.zeros(len(images)))
+    monkeypatch.setattr(comparison, "judge", lambda *_: (0.0, 0.0, 0.0))
     studio = Studio(arguments)
 
     def shown(resume, row, seed, strength):
         arguments.resume = resume
         references = [kit.picture(seed)]
-        return styles.score(studio, styles.palette_energy(studio), references, row=row, steps=3, strength=strength).shown[0]
+        return comparison.score(
+            studio, lambda image: kit.palette(image=image), references, row=row, steps=3, strength=strength
+        ).shown[0]
 
     first = shown(False, "a", 0, 1.0)
     assert torch.equal(shown(True, "a", 0, 0.1), first)

@@ -1,12 +1,10 @@
 """One set of laws for every energy."""
 
-import copy
-
 import pytest
 import torch
 
 import kit
-from comfyui_figd.energies.dense import dense_map, face_map
+from comfyui_figd.energies.dense import dense_map, face_crops, face_map
 from comfyui_figd.energies.embedding import image_distance, text_distance
 from comfyui_figd.energies.energy import Canvas, View
 from comfyui_figd.energies.identity import aligned_faces, identity
@@ -34,9 +32,7 @@ REFERENCE = Reference.whole(PHOTO)
 
 
 def part(name, role):
-    """A copy that ComfyUI has not moved to a GPU or halved."""
-    original = kit.network(name).part(role)
-    return copy.deepcopy(original, {id(vars(original).get("_figd_patcher")): None}).to(CPU, torch.float32)
+    return kit.on_cpu(kit.network(name).part(role))
 
 
 class FixedDetector:
@@ -59,7 +55,7 @@ MAKERS = {
         part("identity.onnx", "identity"), FixedDetector(), aligned_faces(FixedDetector(), REFERENCE, 112, CPU)
     ),
     "map": lambda: dense_map(part("vit", "map"), REFERENCE),
-    "face map": lambda: face_map(part("vit", "map"), FixedDetector(), REFERENCE),
+    "face map": lambda: face_map(part("vit", "map"), FixedDetector(), face_crops(FixedDetector(), REFERENCE, 64, CPU)),
     "sketch": lambda: sketch(lines_of(REFERENCE, None, CPU)),
     "sketch by network": lambda: sketch(lines_of(REFERENCE, part("lines.pth", "lines"), CPU), part("lines.pth", "lines")),
     **{kind: lambda kind=kind: restore(REFERENCE, kind, 4) for kind in ("none", "downscale", "blur", "grayscale")},

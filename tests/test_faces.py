@@ -64,7 +64,7 @@ def test_a_face_map_compares_faces_wherever_they_are():
     energy, shown = call(
         "FIGD_MapEnergy", network=kit.network("vit"), image=portrait("male_91"), detector=kit.network("yunet_final.pth")
     )
-    assert shown.shape == (1, 256, 256, 3)
+    assert shown.shape == (1, 64, 64, 3)
     assert energy_of(portrait("male_91").roll(90, 2), energy) < 0.7 * energy_of(portrait("female_90"), energy)
 
 

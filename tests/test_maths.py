@@ -259,7 +259,7 @@ def test_momentum_repeats_and_detail_each_do_what_they_say():
 
     (count, plain), (repeated, in_parts) = kicks(), kicks(repeats=3)
     assert repeated == 3 * count
-    assert in_parts.norm() == pytest.approx(plain.norm(), rel=0.02)
+    assert in_parts.norm().item() == pytest.approx(plain.norm().item(), rel=0.02)
     broad = [
         nudge.shift(term_of(detail=detail), 1, torch.tensor([1e9]), 1 + randn(0, 1, 1, 64, 64), torch.ones(1))
         for detail in (0, 1)

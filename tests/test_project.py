@@ -49,7 +49,9 @@ def test_imports_run_one_way(layer):
     for file in (ROOT / layer).rglob("*.py"):
         for statement in ast.walk(ast.parse(file.read_text("utf-8"))):
             if isinstance(statement, ast.ImportFrom) and statement.level:
-                assert statement.level == 1 or statement.module.split(".")[0] in MAY_IMPORT[layer], file
+                assert (
+                    statement.level < len(file.relative_to(ROOT).parts) or statement.module.split(".")[0] in MAY_IMPORT[layer]
+                ), file
             elif isinstance(statement, ast.Import | ast.ImportFrom) and layer != "host":
                 names = [statement.module] if isinstance(statement, ast.ImportFrom) else [alias.name for alias in statement.names]
                 assert {name.split(".")[0] for name in names} & of_the_host <= ({"comfy_api"} if layer == "nodes" else set()), (

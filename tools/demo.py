@@ -13,13 +13,12 @@ from .server import Link, Server, node, prepare, serving
 from .workflow import workflow
 
 BASE = DEV / "base"
-NETWORK = "download: ViT-B/16 (style; 346 MB, Apache-2.0)"
 POCKET_NOTE = """## The pocket model
 A tiny model for trying the nodes on a CPU. Press **Run**.
 
 It knows these words: daisy, dandelion, rose, sunflower, tulip, man, woman, portrait, and some colours.
 
-The first run downloads ViT-B/16 (346 MB) for the style."""
+The first run downloads VGG-16 (553 MB) for the style."""
 
 
 def pocket(prompt: str) -> examples.Scene:
@@ -28,7 +27,7 @@ def pocket(prompt: str) -> examples.Scene:
 
 def style(**chain: Any) -> Link:
     image = node("LoadImage", image="strokes.png")[0]
-    return node("FIGD_StyleEnergy", network=node("FIGD_LoadNetwork", name=NETWORK)[0], image=image, **chain)[0]
+    return node("FIGD_StyleEnergy", network=node("FIGD_LoadNetwork", name=examples.VGG)[0], image=image, **chain)[0]
 
 
 def demo(server: Server) -> None:
@@ -42,7 +41,7 @@ def demo(server: Server) -> None:
         "ControlNet's edges": edges,
         "ControlNet + style": other.decode(other.controlled(examples.POCKET_CANNY, edges).guided(style())),
     }
-    print("Queued the workflow. The first run downloads the style network (346 MB).", flush=True)
+    print("Queued the workflow. The first run downloads the style network (553 MB).", flush=True)
     print(pictures.sheet(list(columns), [server.run(list(columns.values()))], DEV / "demo.png", 256))
 
 

@@ -33,6 +33,7 @@ SETTINGS: dict[str, tuple[int, dict[str, Any]]] = {
     FLUX: (1024, {"cfg": 1.0, "steps": 6, "sampler_name": "euler", "scheduler": "simple"}),
     POCKET: (256, {"cfg": 3.0, "seed": 12}),
 }
+VGG = "download: VGG-16 (style; 553 MB, BSD-3-Clause)"
 CLIP = "download: CLIP ViT-B/16 (style, text, image; 600 MB, MIT)"
 AURAFACE = "download: AuraFace (face ID; 261 MB, Apache-2.0)"
 YUNET = "download: YuNet (face detector; 0.4 MB, Apache-2.0)"
@@ -85,7 +86,7 @@ def _network(name: str) -> Link:
 
 
 def _style(**inputs: Any) -> Link:
-    return node("FIGD_StyleEnergy", network=_network(CLIP), image=_picture(), **inputs)[0]
+    return node("FIGD_StyleEnergy", network=_network(VGG), image=_picture(), detector=_network(YUNET), **inputs)[0]
 
 
 def _quick() -> Link:
@@ -114,11 +115,9 @@ def style_sdxl() -> list[Link]:
 
 
 def style_flux_model_patch() -> list[Link]:
-    """**Load** a painting. The guided MODEL works in any sampler. **Turn** the steps up to give guidance more to work with."""
+    """**Load** a painting. The guided MODEL works in any sampler. **Turn** `strength` for more or less of it."""
     stage = scene(FLUX, "a fox in a birch forest")
-    model = node(
-        "FIGD_ApplyGuidance", model=stage.inputs["model"], vae=stage.vae, energy=_style(start_percent=0.3), options=_quick()
-    )[0]
+    model = node("FIGD_ApplyGuidance", model=stage.inputs["model"], vae=stage.vae, energy=_style(), options=_quick())[0]
     return [stage.saved(stage.stock(model=model))]
 
 
@@ -188,7 +187,7 @@ def compare_methods() -> list[Link]:
     """**Load** a painting. The default is beside MPGD and FreeDoM at their published steps. FreeDoM takes many times as
     long, and needs several GB more."""
     stage, energy = scene(SD15, "a cat wearing glasses"), _style(start_percent=0.3, end_percent=0.7)
-    default = node("FIGD_StyleEnergy", **{name: energy.node.inputs[name] for name in ("network", "image")})[0]
+    default = node("FIGD_StyleEnergy", **{name: energy.node.inputs[name] for name in ("network", "image", "detector")})[0]
     baselines = {"mpgd": 1, "freedom": 3}
     options = {
         method: node("FIGD_Options", method=method, decoder=TINY, time_travel=times)[0] for method, times in baselines.items()

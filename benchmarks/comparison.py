@@ -13,22 +13,22 @@ from torch import Tensor
 from tools import pictures
 from tools.layout import DATA
 
-from . import judges
-from .studio import Studio, planes, subject
+from .studio import Studio, planes
+from .style_judge import judge
 
 OPTIONS: dict[str, dict[str, Any]] = {
-    "network": {"default": "vit-base-patch16-224", "help": "the guiding network, as Load Energy Network lists it"},
+    "network": {"default": "vgg16.safetensors", "help": "the guiding network, as Load Energy Network lists it"},
     "styles": {"type": Path, "default": DATA / "styles", "help": "a folder of style references"},
     "strength": {"type": float, "default": 1.0, "help": "of the default rule with Style, in the comparisons"},
     "prompts": {"nargs": "+", "default": ["daisy", "sunflower", "tulip", "woman"]},
 }
-COLUMNS = ["Style", "Subject", "Colour"]
+COLUMNS = ["Texture", "Likeness", "Subject"]
 
 MakeEnergy = Callable[[Tensor], Any]
 
 
 class Scores(NamedTuple):
-    figures: Tensor  # (pictures, 3): the style ratio, the subject's probability and the colour ratio
+    figures: Tensor  # (pictures, 3): as style_judge.Verdict
     shown: list[Tensor]  # one picture for each reference
 
     @property
@@ -36,8 +36,8 @@ class Scores(NamedTuple):
         return list(self.figures.nanmean(0))
 
     def against(self, other: "Scores") -> list[str]:
-        """The mean paired difference in style and in subject, with its 95% confidence interval."""
-        difference = (self.figures - other.figures)[:, :2]
+        """The mean paired difference in texture and in subject, with its 95% confidence interval."""
+        difference = (self.figures - other.figures)[:, [0, 2]]
         margins = stats.t.ppf(0.975, len(difference) - 1) * difference.std(0) / len(difference) ** 0.5
         return [f"{mean:+.2f} ± {margin:.2f}" for mean, margin in zip(difference.mean(0), margins, strict=True)]
 
@@ -53,13 +53,8 @@ def own_references() -> list[Tensor]:
 
 
 def style_energy(studio: Studio, **inputs: Any) -> MakeEnergy:
-    return lambda image: studio.call("FIGD_StyleEnergy", network=studio.network(studio.arguments.network), image=image, **inputs)[
-        0
-    ]
-
-
-def palette_energy(studio: Studio, **inputs: Any) -> MakeEnergy:
-    return lambda image: studio.call("FIGD_PaletteEnergy", image=image, **inputs)[0]
+    network = studio.network(studio.arguments.network)
+    return lambda image: studio.call("FIGD_StyleEnergy", network=network, image=image, **inputs)[0]
 
 
 def score(
@@ -82,7 +77,7 @@ def score(
         if make:
             guide = partial(studio.pictures, prompts, make(style), seed, **inputs)
             guided = made(guide, prompts, seed, row, studio.arguments.network, zlib.crc32(style.numpy().tobytes()))
-        trio = planes(guided), planes(plain), planes(style)
-        figures.append(torch.stack([judges.style_ratio(*trio), subject(guided, prompts), judges.colour_ratio(*trio)], 1))
+        trios = zip(planes(guided).split(1), planes(plain).split(1), prompts, strict=True)
+        figures += [judge(ours, twin, planes(style), prompt.split()[0]) for ours, twin, prompt in trios]
         shown.append(guided[:1])
-    return Scores(torch.cat(figures), shown)
+    return Scores(torch.tensor(figures), shown)

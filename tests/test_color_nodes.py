@@ -1,0 +1,144 @@
+"""Palette, Snap to Palette, Keep Colours and Restoration."""
+
+from itertools import pairwise
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import kit
+from benchmarks.color_judge import color_errors, drift, shares_found, specks
+from comfyui_figd.energies.palette import LOOKS
+from comfyui_figd.imaging.color import to_lab
+from comfyui_figd.imaging.color_text import parse_colors
+from kit import decoded, guided, palette, stock
+from tools import pictures
+from tools.inprocess import call
+
+BRAND = "#264653 40%, #2a9d8f 10%, #e9c46a 30%, #e76f51 20%"
+COLORS, SHARES = parse_colors(BRAND)
+COFFEE = pictures.as_tensor(pictures.sample("coffee"), 128)
+
+
+def on_photo(energy, **inputs):
+    run = kit.photo_model(COFFEE) | inputs
+    return decoded(guided(energy, **run)[0], run["vae"])
+
+
+def taken(**inputs):
+    """The swatch's colours, in levels, with their shares."""
+    colors, counts = (255 * call("FIGD_PaletteEnergy", **inputs)[1][0, 0]).round().int().unique(dim=0, return_counts=True)
+    return {tuple(color): count / 512 for color, count in zip(colors.tolist(), counts.tolist(), strict=True)}
+
+
+@kit.needs_photo_model
+@pytest.mark.parametrize(("look", "limit"), [("natural", 10), ("flat", 6)])
+def test_in_four_steps_the_picture_has_the_brands_colours_in_their_shares(look, limit):
+    image = on_photo(palette(BRAND, look=look))
+    assert color_errors(image, COLORS).mean() < limit
+    assert (shares_found(image, COLORS) - SHARES).abs().max() < 0.1
+
+
+@kit.needs_photo_model
+def test_hues_only_keeps_the_lightness_and_lightness_only_the_hues():
+    plain, hues, light = (
+        to_lab(image.movedim(-1, 1))[0]
+        for image in (COFFEE, *(on_photo(palette("navy, azure", look=look)) for look in ("hues only", "lightness only")))
+    )
+    assert (hues[0] - plain[0]).abs().mean() < 4 < (light[0] - plain[0]).abs().mean()
+    assert kit.cosine(hues[1:], plain[1:]) < 0.3
+    assert kit.cosine(light[1:], plain[1:]) > 0.8
+
+
+@pytest.mark.parametrize("look", LOOKS)
+def test_every_step_of_the_weight_does_something(look):
+    images = [decoded(guided(palette(BRAND, weight=weight, look=look))[0]) for weight in (0.25, 0.5, 1.0, 2.0, 5.0, 10.0)]
+    assert min((one - other).abs().mean() for one, other in pairwise(images)) > 0.5 / 255
+
+
+def test_the_swatch_shows_typed_colours_in_their_shares():
+    assert taken(colors="red 75%, blue") == {(255, 0, 0): 0.75, (0, 0, 255): 0.25}
+
+
+def test_fine_red_and_blue_dots_give_red_and_blue():
+    red = (torch.arange(512)[:, None] + torch.arange(512)) % 2
+    found = taken(image=torch.stack([red, 0 * red, 1 - red], -1)[None].float())
+    assert found == pytest.approx({(255, 0, 0): 0.5, (0, 0, 255): 0.5}, abs=0.03)
+
+
+def test_a_logo_on_a_transparent_ground_gives_its_own_colours_from_the_image_alone():
+    from PIL import Image, ImageDraw
+
+    logo = Image.new("RGBA", (400, 400))
+    ImageDraw.Draw(logo).ellipse((80, 80, 320, 320), "#e76f51")
+    ImageDraw.Draw(logo).rectangle((150, 150, 250, 250), "#264653")
+    logo.resize((200, 200), Image.Resampling.BOX).save(kit.BASE / "input" / "round logo.png")
+    image = call("LoadImage", image="round logo.png")[0]
+    assert set(taken(image=image)) == {(0xE7, 0x6F, 0x51), (0x26, 0x46, 0x53)}
+    assert "taken for a transparent ground" in guided(palette(image=image))[1]
+    assert (0, 0, 0) in taken(image=image, ignore=torch.zeros(1, 64, 64))
+
+
+def test_snapping_gives_exact_colours_with_soft_edges_only():
+    image = F.interpolate(COFFEE.movedim(-1, 1), 512, mode="bicubic").clamp(0, 1).movedim(1, -1)
+    hard, soft = (call("FIGD_SnapPalette", image=image, energy=palette(BRAND), softness=softness)[0] for softness in (0.0, 1.0))
+    assert torch.cdist(hard.flatten(0, 2), COLORS, compute_mode="donot_use_mm_for_euclid_dist").amin(1).max() < 1e-6
+    assert 0.9 < (color_errors(soft, COLORS) < 2).float().mean() < 1
+
+
+def test_snapping_removes_specks_and_keeps_a_fine_line():
+    image = torch.full((1, 64, 64, 3), 0.6) + 0.07 * torch.randn(1, 64, 64, 1, generator=torch.Generator().manual_seed(0))
+    image[:, 32] = 0
+    colors = parse_colors("black, white")[0]
+    snapped = call("FIGD_SnapPalette", image=image, energy=palette("black, white"), softness=0.0)[0]
+    assert specks(snapped, colors) < 0.1 * specks(image, colors)
+    assert not snapped[:, 32].any()
+
+
+def test_each_palette_snaps_in_its_own_mask_and_the_rest_stays():
+    columns = torch.arange(64).expand(1, 64, 64)
+    energy = palette("blue", mask=(columns >= 48).float(), energy=kit.style(energy=palette("red", mask=(columns < 16).float())))
+    snapped = call("FIGD_SnapPalette", image=kit.picture(), energy=energy)[0]
+    expected = kit.picture()
+    expected[:, :, :16], expected[:, :, 48:] = torch.tensor([1.0, 0, 0]), torch.tensor([0, 0, 1.0])
+    torch.testing.assert_close(snapped, expected)
+
+
+def second_pass(image, energy=None, **inputs):
+    run = {"latent_image": call("VAEEncode", pixels=image, vae=kit.pocket()[2])[0], "denoise": 0.7, "steps": 10} | inputs
+    return decoded(stock(**run) if energy is None else stock(model=kit.patched(energy), **run))
+
+
+def test_keep_colours_follows_whichever_picture_the_sampler_starts_from():
+    keep = call("FIGD_KeepEnergy")[0]
+    for tile in (COFFEE[:, :, :96], COFFEE[:, 32:]):
+        start = second_pass(tile, denoise=0.0)
+        assert drift(second_pass(tile, keep), start) < 0.25 * drift(second_pass(tile), start)
+
+
+def test_keep_colours_can_keep_the_colour_alone_or_the_light_alone():
+    def errors(keep):
+        result = second_pass(COFFEE, call("FIGD_KeepEnergy", image=COFFEE, keep=keep)[0], denoise=0.9)
+        change = F.adaptive_avg_pool2d(to_lab(result.movedim(-1, 1)) - to_lab(COFFEE.movedim(-1, 1)), 8)
+        return change[:, 0].abs().mean(), change[:, 1:].abs().mean()
+
+    (light_when_free, color_when_kept), (light_when_kept, color_when_free) = errors("colour"), errors("light")
+    assert light_when_kept < 0.5 * light_when_free
+    assert color_when_kept < 0.5 * color_when_free
+
+
+@kit.needs_photo_model
+@pytest.mark.parametrize("degradation", ["none", "downscale", "blur", "grayscale"])
+def test_restoration_in_four_steps_is_within_2_db_of_twenty(degradation):
+    cat = pictures.as_tensor(pictures.sample("chelsea"), 128)
+    energy = call("FIGD_RestoreEnergy", image=cat, degradation=degradation)[0]
+    few, many = (kit.energy_of(on_photo(energy, steps=steps), energy) for steps in (4, 20))
+    assert few < 10**0.2 * many
+    assert few < 0.1 * kit.energy_of(COFFEE, energy)
+
+
+def test_what_has_no_colours_to_go_by_says_so():
+    with pytest.raises(ValueError, match="Keep Colours Energy has no picture to keep: the latent is empty"):
+        guided(call("FIGD_KeepEnergy")[0])
+    with pytest.raises(ValueError, match="Snap to Palette: 'energy' holds no palette"):
+        call("FIGD_SnapPalette", image=COFFEE, energy=kit.style())

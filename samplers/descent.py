@@ -12,7 +12,7 @@ from ..imaging.tiles import Decoder
 from .objective import autograd
 
 # The first update's size: in the picture's range of 0..1, and in the latent's own standard deviations. Larger ones lose the subject.
-PIXEL_RATE, LATENT_RATE = 0.04, 0.15
+PIXEL_RATE, LATENT_RATE = 0.04, 0.13
 # Pixels move on a pyramid, finest level first, so that a whole stroke can form in a few updates.
 LEVEL_GAINS = (1.0, 0.8, 0.5, 0.3)
 # Adam's two decay rates. They are short, as a descent is.

@@ -1,9 +1,10 @@
-"""The YuNet face detector, from kornia, with every candidate decoded at once and none filtered out."""
+"""The YuNet face detector, with every candidate decoded at once and none filtered out."""
 
 import torch
 from torch import Tensor, nn
 
 from .network import Network
+from .yunet_layers import YuNet, decode
 
 SIDE = 256
 ANCHORS = [[10, 16, 24], [32, 48], [64, 96], [128, 192, 256]]
@@ -26,24 +27,18 @@ class Detector(nn.Module):
     priors: Tensor
 
     def __init__(self, weights: dict[str, Tensor]) -> None:
-        from kornia.models.yunet import YuNet
-
         super().__init__()
-        self.model = YuNet("test", pretrained=False)
-        self.model.load_state_dict(weights)
+        self.model = YuNet(weights)
         self.register_buffer("priors", _priors(SIDE, SIDE))
         self.eval().requires_grad_(False)
 
     def forward(self, image: Tensor) -> Tensor:
-        from kornia.models.yunet.processors import decode
-
         # Its depthwise convolutions are nearly twice as fast with the channels last.
-        output = self.model((255 * image.flip(1)).contiguous(memory_format=torch.channels_last))
+        offsets, logits, overlap = self.model((255 * image.flip(1)).contiguous(memory_format=torch.channels_last))
         # Sampling only uses SIDE, whose priors are on the device already: a CUDA graph cannot hold a copy from the CPU.
         priors = self.priors if image.shape[2:] == (SIDE, SIDE) else _priors(*image.shape[2:]).to(self.priors)
-        points = decode(output["loc"].flatten(0, 1), priors.repeat(len(image), 1), [0.1, 0.2])
-        scores = (output["conf"][..., 1:] * output["iou"].clamp(0, 1)).sqrt()
-        return torch.cat([points.unflatten(0, (len(image), -1)), scores], 2)
+        scores = (logits.softmax(2)[..., 1:] * overlap.clamp(0, 1)).sqrt()
+        return torch.cat([decode(offsets, priors), scores], 2)
 
 
 def from_weights(weights: dict[str, Tensor]) -> Network:

@@ -165,6 +165,19 @@ def test_the_stock_clip_vision_gives_its_own_features_and_can_guide(kind, tmp_pa
     torch.testing.assert_close(load(f"{kind}.safetensors").part("texture")(image).flatten(2).mT, ours)
 
 
+@kit.needs_faces
+def test_yunet_gives_what_kornias_gives():
+    yunet = pytest.importorskip("kornia.models.yunet")
+    theirs, ours = yunet.YuNet("test", pretrained=False).eval(), load("yunet_final.pth").part("faces")
+    theirs.load_state_dict(torch.load(MODELS / "yunet_final.pth", map_location="cpu", weights_only=True))
+    image = kit.portrait("female_90", ours.side).movedim(-1, 1)
+    output = {name: each[0] for name, each in theirs(255 * image.flip(1)).items()}
+    points = yunet.processors.decode(output["loc"], ours.priors, [0.1, 0.2])
+    found = ours(image)[0]
+    torch.testing.assert_close(found[:, :14], points, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(found[:, 14:].square(), output["conf"][:, 1:] * output["iou"].clamp(0, 1), atol=1e-4, rtol=0)
+
+
 def test_networks_in_another_programs_folder_are_found(tmp_path, monkeypatch):
     from utils.extra_config import load_extra_path_config
 

@@ -76,20 +76,17 @@ def test_links_in_the_manual_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-def test_installing_the_requirements_leaves_torch_numpy_and_pillow_alone():
+def test_installing_the_requirements_changes_no_package_that_is_there():
     assert tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"] == REQUIREMENTS
-    # What an older ComfyUI may have. ComfyUI itself requires these, so whatever they need is already there.
-    kept = {"torch": "2.6.0", "torchvision": "0.21.0", "numpy": "1.26.4", "pillow": "10.0.0"}
-    pending, seen = [Requirement(line) for line in REQUIREMENTS], set()
-    while pending:
-        needed = pending.pop()
-        if needed.marker and not needed.marker.evaluate({"extra": "", "python_version": "3.11"}):
-            continue
-        if (name := needed.name.lower()) in kept:
-            assert kept[name] in needed.specifier and metadata.version(name) in needed.specifier, needed
-        elif name not in seen:
-            seen.add(name)
-            pending += map(Requirement, metadata.requires(name) or ())
+    lines = (line.partition("#")[0].strip() for line in (HOST / "requirements.txt").read_text().splitlines())
+    # ComfyUI imports requests, though its older releases do not list it.
+    of_the_host = {Requirement(line).name.lower() for line in lines if line} | {"requests"}
+    for needed in map(Requirement, REQUIREMENTS):
+        if needed.name in of_the_host:
+            assert not needed.specifier, f"{needed} could replace ComfyUI's"
+        else:
+            brought = map(Requirement, metadata.requires(needed.name) or ())
+            assert not [each for each in brought if not each.marker or each.marker.evaluate({"extra": ""})], needed
 
 
 def test_importing_the_pack_imports_no_heavy_library():

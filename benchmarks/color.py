@@ -22,14 +22,14 @@ BRANDS = (
 )
 
 
-def _mean(rows: list[list[float]]) -> Tensor:
+def _mean(rows: list[list[Any]]) -> Tensor:
     return torch.tensor(rows).mean(0)
 
 
 def palette(studio: Studio) -> None:
     """Each picture gets one of the brands, in turn."""
     for model in studio.arguments.models:
-        figures: dict[str, list[list[float]]] = {}
+        figures: dict[str, list[list[Any]]] = {}
         shown = []
         for number in studio.arguments.pictures:
             subject, brand = MODELS[model](studio, number), BRANDS[number % len(BRANDS)]
@@ -66,7 +66,7 @@ def _detail(image: Tensor) -> float:
 def keep(studio: Studio) -> None:
     """A second pass at denoise 0.7 over a soft picture: whole, and as four tiles of twice the size."""
     model = studio.call("FIGD_ApplyGuidance", model=studio.model, vae=studio.vae, energy=studio.call("FIGD_KeepEnergy")[0])[0]
-    figures: dict[str, list[list[float]]] = {}
+    figures: dict[str, list[list[Any]]] = {}
     shown = []
 
     def passes(subject: Any, start: Tensor, seed: int) -> dict[str, Tensor]:

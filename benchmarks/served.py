@@ -46,7 +46,7 @@ def main() -> None:
     save_file(weights, base / "models" / "checkpoints" / "sd15.safetensors")
 
     model, _, vae = node("CheckpointLoaderSimple", ckpt_name="sd15.safetensors")[:3]
-    network, text = node("FIGD_LoadNetwork", name="clip-openai.safetensors")[0], node("SeededText")[0]
+    network, text = node("FIGD_LoadNetwork", name="vgg16.safetensors")[0], node("SeededText")[0]
     energy = node("FIGD_StyleEnergy", network=network, image=pictures.as_tensor(pictures.strokes()))[0]
     seeds, rows = count(), []
     with serving(base) as server:

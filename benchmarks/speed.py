@@ -61,7 +61,8 @@ def energy(kind: str, earlier: Any = None) -> Any:
     photo, painting = pictures.as_tensor(pictures.sample("astronaut")), pictures.as_tensor(pictures.strokes())
     clip = partial(network, "clip-openai.safetensors")
     inputs: dict[str, Callable[[], dict[str, Any]]] = {
-        "Style": lambda: {"network": clip(), "image": painting},
+        "Keep": lambda: {"image": photo},
+        "Style": lambda: {"network": network("vgg16.safetensors"), "image": painting},
         "Palette": dict,
         "Text": lambda: {"network": clip()},
         "Image": lambda: {"network": clip(), "image": photo},
@@ -88,7 +89,7 @@ class Bench:
             self.seeded = seeded.Seeded(model, call("CLIPTextEncode", clip=clip, text="woman portrait")[0], 3.0)
         else:
             self.seeded, self.vae = seeded.diffusion_model(family, small=False), seeded.vae(family)
-        self.warm: set[tuple[int, int]] = set()
+        self.stock: dict[tuple[int, int], tuple[float, float]] = {}  # seconds and peak memory, by side and batch
 
     def sample(self, side: int, batch: int, steps: int = 20, node: str = "FIGD_KSampler", **inputs: Any) -> Any:
         text = self.seeded.conditioning
@@ -96,40 +97,26 @@ class Bench:
         return call(node, steps=steps, cfg=self.seeded.cfg, sampler_name="euler_ancestral", scheduler="normal", **stock | inputs)
 
     def compare(
-        self, name: str, side: int = 0, batch: int = 1, repeats: int | None = None, warm_up: bool = False, **inputs: Any
+        self, name: str, side: int = 0, batch: int = 1, repeats: int = 0, make: Callable[[], Any] | None = None, **inputs: Any
     ) -> None:
-        """A first run, then guided and stock runs in turn. The first binds the energies and captures graphs.
-
-        `warm_up` times one more run before it, in which the process loads its kernels and moves the networks.
-        """
-        side, repeats = side or SIDES[self.family], self.repeats if repeats is None else repeats
+        """Each guided run is a first run: it includes `make`, which gives a new energy."""
+        side = side or SIDES[self.family]
         stock = partial(self.sample, side, batch, node="KSampler")
-        work = partial(self.sample, side, batch, **inputs | ({"vae": self.vae} if "energy" in inputs else {}))
-        if (side, batch) not in self.warm:
-            self.warm.add((side, batch))
-            self.stock_cold = seconds(stock if GPU else partial(stock, steps=1))
+
+        def work(**changes: Any) -> None:
+            self.sample(side, batch, **inputs | changes | ({"vae": self.vae, "energy": make()} if make else {}))
+
+        if GPU or (side, batch) not in self.stock:
+            # The process loads its kernels, and reads the models from disk.
+            stock(steps=1)
+            if GPU:
+                work(steps=1)
+            fresh_memory()
+            self.stock[side, batch] = statistics.median(seconds(stock) for _ in range(self.repeats)), peak()
+        base, base_peak = self.stock[side, batch]
         fresh_memory()
-        stock_times, stock_peak = [seconds(stock)], peak()
-        cold = seconds(work) if warm_up else 0.0
-        first = seconds(work)
-        times = []
-        for turn in range(repeats):
-            times.append(seconds(work))
-            stock_times += [seconds(stock)] if turn else []
-        base, repeat = statistics.median(stock_times), statistics.median(times or [first])
-        cold_start = {"cold": cold, "stock_cold": self.stock_cold} if warm_up else {}
-        self.record(
-            name,
-            side,
-            batch,
-            stock=base,
-            first=first,
-            repeat=repeat,
-            ratio=repeat / base,
-            extra=peak() - stock_peak,
-            peak=peak(),
-            **cold_start,
-        )
+        first = statistics.median(seconds(work) for _ in range(repeats or self.repeats))
+        self.record(name, side, batch, stock=base, first=first, ratio=first / base, extra=peak() - base_peak, peak=peak())
 
     def record(self, name: str, side: int, batch: int, **figures: float) -> None:
         self.rows.append(
@@ -143,36 +130,38 @@ class Bench:
 
 
 def default(bench: Bench) -> None:
-    bench.compare("Style", energy=energy("Style"), warm_up=GPU)
+    bench.compare("Style", make=partial(energy, "Style"))
+
+
+def colors(bench: Bench) -> None:
+    for kind in ("Palette", "Keep"):
+        bench.compare(kind, make=partial(energy, kind))
 
 
 def energies(bench: Bench) -> None:
     face = ["Face"] if (DATA / "faces").exists() else []
-    for kind in ("Palette", "Text", "Image", "Map", "Sketch", "Restore", "Colourise", *face):
-        bench.compare(kind, energy=energy(kind))
+    for kind in ("Text", "Image", "Map", "Sketch", "Restore", "Colourise", *face):
+        bench.compare(kind, make=partial(energy, kind))
     stacks(bench)
 
 
 def stacks(bench: Bench) -> None:
     kinds = ("Style", "Palette", "Sketch", "Face" if (DATA / "faces").exists() else "Text")
-    bench.compare(" + ".join(kinds), energy=stack(*kinds))
+    bench.compare(" + ".join(kinds), make=partial(stack, *kinds))
 
 
 def full(bench: Bench) -> None:
     """What a user gets who has no tiny decoder."""
-    latent_format = bench.seeded.model.get_model_object("latent_format")
-    name, latent_format.taesd_decoder_name = latent_format.taesd_decoder_name, None
-    bench.compare("Style, no tiny decoder", energy=energy("Style"), repeats=min(bench.repeats, 2))
-    latent_format.taesd_decoder_name = name
+    bench.compare("Style, no tiny decoder", make=partial(energy, "Style"), options=call("FIGD_Options", decoder="full")[0])
 
 
 def methods(bench: Bench) -> None:
     clip, painting = network("clip-openai.safetensors"), pictures.as_tensor(pictures.strokes())
     everywhere = published.gram_energy(clip, painting, {"start_percent": 0.0, "end_percent": 1.0})
-    bench.compare("figd_paper, 30 steps", energy=everywhere, options=published.options("figd_paper"), steps=30, repeats=1)
+    bench.compare("figd_paper, 30 steps", make=lambda: everywhere, options=published.options("figd_paper"), steps=30, repeats=1)
     for method in ("mpgd", "freedom", "lgd_mc"):
-        gram = published.gram_energy(clip, painting)
-        bench.compare(f"{method}, 100 steps", energy=gram, options=published.options(method), steps=100, repeats=0)
+        gram = partial(published.gram_energy, clip, painting)
+        bench.compare(f"{method}, 100 steps", make=gram, options=published.options(method), steps=100, repeats=1)
 
 
 def freedom_steps(bench: Bench) -> None:
@@ -187,13 +176,13 @@ def freedom_steps(bench: Bench) -> None:
     each = (seconds(partial(guided, steps=3)) - min(seconds(partial(guided, steps=1)) for _ in range(2))) / 2
     plain = seconds(partial(bench.sample, side, 1, 2, "KSampler")) / 2
     bench.record(
-        "freedom, 100 steps, summed", side, 1, stock=20 * plain, repeat=100 * each + 60 * plain, ratio=5 * each / plain + 3
+        "freedom, 100 steps, summed", side, 1, stock=20 * plain, first=100 * each + 60 * plain, ratio=5 * each / plain + 3
     )
 
 
 def sizes(bench: Bench) -> None:
     for side, batch in OTHER_SIZES.get(bench.family, ()):
-        bench.compare("Style", side, batch, repeats=min(bench.repeats, 2), energy=energy("Style"))
+        bench.compare("Style", side, batch, repeats=min(bench.repeats, 2), make=partial(energy, "Style"))
 
 
 def others(bench: Bench) -> None:
@@ -212,7 +201,7 @@ def others(bench: Bench) -> None:
 
 
 def leaks(bench: Bench) -> None:
-    """Twenty runs, each with a new energy, so that each binds and captures anew."""
+    """Twenty runs, each with a new energy, whose reference is encoded anew."""
     held = []
     for _ in range(20):
         bench.sample(SIDES[bench.family], 1, steps=6, vae=bench.vae, energy=energy("Style"))
@@ -220,9 +209,11 @@ def leaks(bench: Bench) -> None:
     bench.record("Twenty runs", SIDES[bench.family], 1, early=max(held[:5]), late=max(held[-5:]))
 
 
-GROUPS = {group.__name__: group for group in (default, energies, stacks, full, methods, freedom_steps, sizes, others, leaks)}
-ON_GPU = ["sd15:default,energies,full,methods,sizes,others,leaks", "sdxl:default,stacks,full,sizes", "flux:default"]
-ON_CPU = ["sd15:default,freedom_steps", "pocket:default,energies,sizes,others"]
+GROUPS = {
+    group.__name__: group for group in (default, colors, energies, stacks, full, methods, freedom_steps, sizes, others, leaks)
+}
+ON_GPU = ["sd15:default,colors,energies,full,methods,sizes,others,leaks", "sdxl:default,stacks,full,sizes", "flux:default"]
+ON_CPU = ["sd15:default,colors,full,freedom_steps", "pocket:default,energies,sizes,others"]
 
 
 def install_weights(base: Path) -> None:
@@ -231,6 +222,8 @@ def install_weights(base: Path) -> None:
         seeded.install_tiny_decoders(base)
         seeded.install_clip(folder / "clip-openai.safetensors")
         seeded.install_identity(folder / "identity.onnx")
+    if not (folder / "vgg16.safetensors").exists():
+        seeded.install_vgg(folder / "vgg16.safetensors")
     if (DATA / "faces").exists():
         shutil.copyfile(DATA / "faces" / "yunet_final.pth", folder / "yunet_final.pth")
 

@@ -11,7 +11,7 @@ from .colors import COLOR_TUNING
 from .energy import Canvas, Corrector, Dose, Energy, Loss, Wanted
 from .term import Term, Window
 
-KEEP_WINDOW = Window(start=0.3, end=1.0)
+KEEP_WINDOW = Window(start=0.4, end=1.0)
 KEPT = ("colour and light", "colour", "light")
 # The repair does not spread across a step in luma of more than about this, which would be a halo.
 EDGE = 0.12

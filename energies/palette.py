@@ -20,14 +20,17 @@ PALETTE_WINDOW = Window(start=0.25, end=1.0)
 class Look(NamedTuple):
     shading: float  # how much of its light and dark a colour keeps
     temperature: float  # in squared CIELAB distance. Warmer blends colours into hues that the palette lacks; colder gives bands
+    local_contrast: float  # added before pixels are assigned, so that eyes and petals get a colour of their own
 
 
-LOOKS = {"natural": Look(0.8, 150.0), "flat": Look(0.15, 70.0), "hues only": Look(1.0, 150.0), "lightness only": Look(0.8, 150.0)}
+NATURAL = Look(shading=0.75, temperature=150.0, local_contrast=0.6)
+LOOKS = {"natural": NATURAL, "flat": Look(0.22, 70.0, 1.5), "hues only": NATURAL, "lightness only": NATURAL}
+# The early corrections only hint at the colours. Firmer ones would leave blotches, and flatten the subject.
+HINT, HINT_WAY = Look(1.0, 200.0, 0.0), 0.85
 SINKHORN_ITERATIONS = 60
 # Pixels are assigned by a picture that is blurred by this share of its side, or its grain would become speckle.
 CALM = 1 / 300
-# Its light and dark within this share of the side are exaggerated, so that eyes and petals get a colour of their own.
-FEATURE_SIZE, FEATURE_BOOST = 1 / 24, 1.5
+FEATURE_SIZE = 1 / 24  # of the side: how local `local_contrast` is
 
 
 def _prices(scores: Tensor, shares: Tensor) -> Tensor:
@@ -52,33 +55,34 @@ class Palette:
         mean = shares @ colors
         contrast = (shares @ (colors[:, 0] - mean[0]).square()).sqrt()
 
-        def assign(lab: Tensor, temperature: float, insistence: float) -> Tensor:
+        def assign(lab: Tensor, look: Look, insistence: float) -> Tensor:
             """How much of each colour each pixel gets, (1, K, H, W). At `insistence` 0 it goes to the nearest, whatever the shares."""
             side = lab[0, 0].numel() ** 0.5
             calm = soften(lab, max(0.5, CALM * side))
-            calm[:, :1] += insistence * FEATURE_BOOST * (calm[:, :1] - blur(calm[:, :1], FEATURE_SIZE * side))
+            calm[:, :1] += insistence * look.local_contrast * (calm[:, :1] - blur(calm[:, :1], FEATURE_SIZE * side))
             sample = pixels_at(calm, places)
             # The picture is first brought to the palette's mean and contrast, so that its darks go to the dark colours.
             gain = torch.ones_like(mean)
             gain[0] = (contrast / sample[:, 0].std().clamp(min=1)).clamp(0.5, 3)
             fitted = (calm - sample.mean(0).view(3, 1, 1)) * gain.view(3, 1, 1) + mean.view(3, 1, 1)
-            scores = -squared_distances(calm.lerp(fitted, insistence), colors) / temperature
+            scores = -squared_distances(calm.lerp(fitted, insistence), colors) / look.temperature
             return (scores + insistence * _prices(pixels_at(scores, places), shares).view(-1, 1, 1)).softmax(1)
 
         def corrector(image: Tensor, dose: Dose) -> Wanted:
             # Up to weight 1 the picture goes part of the way. Beyond it, colours lose their shading and meet more sharply.
             force = canvas.force(dose.weight)
-            excess, (shading, temperature) = max(force, 1.0), LOOKS[self.look]
-            # Flattened any earlier, the picture would lose what the model draws its subject from.
-            shading = shading / excess**0.5 if dose.final else 1.0
+            look, excess = LOOKS[self.look] if dose.final else HINT, max(force, 1.0) ** 0.5
+            look = look._replace(shading=look.shading / excess, temperature=look.temperature / excess)
             lab = to_lab(image)
-            weights = assign(lab, temperature / excess**0.5, min(1.0, canvas.force(1.0)))
+            weights = assign(lab, look, canvas.force(1.0))
             sampled = pixels_at(weights, places)
             own_lightness = sampled.T @ pixels_at(lab, places)[:, :1] / sampled.sum(0)[:, None].clamp(min=1e-6)
             wanted, usual = torch.einsum("bkhw,kc->bchw", weights, torch.cat([colors, own_lightness], 1)).split([3, 1], 1)
-            lightness = lab[:, :1] if self.look == "hues only" else wanted[:, :1] + shading * (lab[:, :1] - usual)
+            lightness = lab[:, :1] if self.look == "hues only" else wanted[:, :1] + look.shading * (lab[:, :1] - usual)
             chroma = lab[:, 1:] if self.look == "lightness only" else wanted[:, 1:]
-            return Wanted(image.lerp(from_lab(torch.cat([lightness, chroma], 1)), dose.way(force)))
+            return Wanted(
+                image.lerp(from_lab(torch.cat([lightness, chroma], 1)), dose.way(force) * (1.0 if dose.final else HINT_WAY))
+            )
 
         return corrector
 

@@ -18,7 +18,7 @@ RESTORE_WINDOW = Window(start=0.05, end=1.0)
 # The model must be reminded often, to draw a picture that fits the observation.
 CORRECTIONS = 6
 # One round is exact for 'none' and 'grayscale'. More than these would sharpen the observation's noise.
-ROUNDS = {"downscale": 4, "blur": 4}
+ROUNDS = {"downscale": 2, "blur": 2}
 
 
 def restore(reference: Reference, degradation: str, amount: float) -> Term:
@@ -46,6 +46,9 @@ def restore(reference: Reference, degradation: str, amount: float) -> Term:
 
     def correct(canvas: Canvas) -> Corrector:
         degrade, observed, known = problem(canvas)
+        if degradation == "downscale":
+            # Real downscalers are sharper than `resize`. Undoing a blur that was never there would ring.
+            degrade = partial(F.adaptive_avg_pool2d, output_size=(known.shape[2], known.shape[3]))
 
         def corrector(image: Tensor, dose: Dose) -> Wanted:
             """Iterated back-projection: x += upsample(y - A(x)). What A cannot see stays the model's."""

@@ -124,7 +124,7 @@ class KeepEnergy(Node):
             ),
             number(
                 "scale",
-                0.06,
+                0.09,
                 0.01,
                 1,
                 "The size of the areas whose colour is held, as a share of the picture's side. Finer detail is free.",

@@ -39,6 +39,12 @@ class Draft:
             return self._latent
         return self._latent + self._codec.encode(self.image) - self._codec.encode(self._decoded)
 
+    def refine(self) -> None:
+        """Moves the latent now, so that `latent` moves it a second time, by what the first move fell short."""
+        wanted = self.image
+        self._start_from(self.latent())
+        self.image = wanted
+
     def descend(self, stages: Sequence[Descent], freedom: Tensor, tick: Callable[[], None]) -> Tensor:
         """Gives whether an update was dropped."""
         *early, last = stages
@@ -117,6 +123,8 @@ class Corrections:
             for _, group in groupby(sorted(ranks, key=ranks.__getitem__), ranks.__getitem__):
                 wanted = {k: correctors[k](draft.image, doses[k]) for k in group}
                 dropped[0, list(wanted)] = self._apply(wanted, draft, row)
+            if ranks and doses[active[0]].final and not any(each.descents for each in wanted.values()):
+                draft.refine()
             # An encoder sees far, so its change is confined to the masks again.
             change = torch.where(objective.regions[row, list(ranks)].sum(0) > 0, draft.latent() - latent, 0)
             return change, before[None], objective.energies(row, draft.image, active)[None], dropped[:, active]

@@ -22,6 +22,8 @@ UPDATES = 20
 MOST_GAIN = 1.5
 # A push that is not denoised afterwards shows as a pattern. So it fades below this noise ratio.
 FADE_BELOW = 0.3
+# A run of few steps leaves updates to its last one, where a whole push would wreck the picture.
+UNDENOISED = 0.4
 # A term's extra repeats start at this noise ratio. Above it, noise would erase what they gain.
 REPEATS_BELOW = 2.5
 # The blur that parts a gradient's broad part from its detail, as a share of the picture's side.
@@ -101,7 +103,7 @@ class Nudges:
     """The nudges of the `chosen` terms in one run. `work[k][step]` lists term k's updates in that step."""
 
     def __init__(self, objective: Objective, chosen: Sequence[int], schedule: Schedule, inner_steps: int) -> None:
-        self.objective, terms = objective, objective.terms
+        self.objective, self._schedule, terms = objective, schedule, objective.terms
         self.work = {k: share_out(updates_of(terms[k], inner_steps), terms[k].window, schedule) for k in chosen}
         self._jitters = draw_jitter(JITTERS).to(objective.device)
         self._first_energy: dict[int, Tensor] = {}
@@ -116,11 +118,13 @@ class Nudges:
             figures, gradients = self.objective.read(latent, jitter, list(updates))
             energies = figures.energy.masked_fill(figures.absent | figures.broken, 0)
             readings = zip(updates.items(), energies.unbind(1), gradients.unbind(1), strict=True)
-            latent = latent + combine([self._kick(k, update, energy, gradient) for (k, update), energy, gradient in readings])
+            latent = latent + combine(
+                [self._kick(k, number, update, energy, gradient) for (k, update), energy, gradient in readings]
+            )
             seen.append((list(updates), figures))
         return latent, seen
 
-    def _kick(self, k: int, update: Update, energy: Tensor, gradient: Tensor) -> Tensor:
+    def _kick(self, k: int, number: int, update: Update, energy: Tensor, gradient: Tensor) -> Tensor:
         term, room, region = self.objective.terms[k], energy, self.objective.regions[:, k]
         if term.weight < 0:
             # Pushing away has no zero to stop at, so it stops at twice the first energy, and a little more in case that is 0.
@@ -131,4 +135,5 @@ class Nudges:
             gradient = self._velocity[k] = gradient + term.tuning.momentum * self._velocity.get(k, 0)
         if (noise_mask := self.objective.batch.noise_mask) is not None:
             region = region * (noise_mask > 0)
-        return update.clean_weight * shift(term, update.limit, room, gradient, region)
+        limit = update.limit * (1.0 if term.tuning.lands or self._schedule.denoises_after(number) else UNDENOISED)
+        return update.clean_weight * shift(term, limit, room, gradient, region)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import zipfile
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -17,11 +18,15 @@ from tools.workflow import workflow
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome", "chrome"))), None)
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 EXAMPLES = sorted((ROOT / "example_workflows").glob("*.json"))
+with zipfile.ZipFile(ROOT / "tests" / "released" / "0.1.0.workflows.zip") as released:
+    WORKFLOWS = {f"0.1 {name}": json.loads(released.read(name)) for name in released.namelist()}
+WORKFLOWS |= {file.name: json.loads(file.read_text("utf-8")) for file in EXAMPLES}
 HOSTILE = '<img src=x onerror="window.hacked=1">'
 STAND_INS = {
     **dict.fromkeys((examples.SD15, examples.SDXL, examples.FLUX), examples.POCKET),
     **dict.fromkeys((examples.POSE, examples.SCRIBBLE), examples.POCKET_CANNY),
     examples.CLIP: "clip",
+    examples.VGG: "vit",
     examples.PARSER: "vit",
     examples.AURAFACE: "identity.onnx",
     examples.YUNET: "yunet_final.pth",
@@ -80,9 +85,9 @@ def small_graph(server, patched=False, **palette):
     return workflow(server.schemas, [stage.saved(stage.stock(model=model) if patched else stage.guided(energy), "browser")], "")
 
 
-@pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.stem)
-def test_every_workflow_opens_whole_and_runs_on_stand_ins(classic, server, file):
-    graph = json.loads(file.read_text("utf-8"))
+@pytest.mark.parametrize("name", WORKFLOWS)
+def test_every_workflow_opens_whole_and_runs_on_stand_ins(classic, server, name):
+    graph = WORKFLOWS[name]
     load(classic, graph)
     assert classic.evaluate("() => app.graph.nodes.filter((n) => !LiteGraph.registered_node_types[n.type]).length") == 0
     loaded = classic.evaluate(VALUES)

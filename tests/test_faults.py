@@ -65,7 +65,7 @@ def test_after_a_fault_at_any_step_both_samplers_give_what_they_gave(kind, metho
 
 def test_running_out_of_memory_once_falls_back_to_tiles(caplog):
     fault = FAULTS["memory"][0]
-    tiles, whole = (guided(failing(at, fault), side=192, steps=2)[0] for at in (1, -1))
+    tiles, whole = (guided(failing(at, fault), side=144, steps=2)[0] for at in (1, -1))
     assert "smaller tiles" in caplog.text and kit.cosine(tiles, whole) > 0.999
 
 

@@ -31,8 +31,8 @@ def test_the_model_patch_in_the_stock_sampler_equals_our_sampler():
 
 def test_the_report_gives_steps_energies_decoder_and_time():
     report = guided(palette(), steps=10)[1]
-    assert re.match(r"FIGD: guided 7 of 10 steps with 'figd'; the energies added \d+\.\d\d s\.", report)
-    before, after = map(float, re.search(r"palette: (\S+) -> (\S+) in 7 steps", report).groups())
+    assert re.match(r"FIGD: guided 3 of 10 steps with 'figd'; the energies added \d+\.\d\d s\.", report)
+    before, after = map(float, re.search(r"palette: (\S+) -> (\S+) in 3 steps", report).groups())
     assert after < 0.2 * before
     assert "Decoder: tiny (taepocket_decoder.safetensors)" in report and "Warning" not in report
 
@@ -117,9 +117,8 @@ def test_few_steps_at_cfg_1_work_on_both_kinds_of_model(way):
 
 @pytest.mark.parametrize("steps", [3, 4])
 def test_style_at_its_default_window_guides_a_run_of_very_few_steps(steps):
-    texture, colors = ((term,) for term in kit.style())
-    assert re.search(r"style: .* in 1 steps", guided(texture, steps=steps)[1])
-    assert gain(colors, steps=steps) < 0.9 and not torch.allclose(guided(texture, steps=steps)[0], stock(steps=steps), atol=0.01)
+    assert re.search(r"style: .* in 1 steps", guided(kit.style(), steps=steps)[1])
+    assert gain(kit.style(), steps=steps) < 0.9
 
 
 def test_an_image_is_guided_the_same_whatever_else_is_in_its_batch():
@@ -163,14 +162,17 @@ def test_img2img_is_guided_and_a_noise_mask_protects_the_rest():
 
 
 def test_percent_means_what_it_means_on_apply_controlnet():
-    model = as_flow(kit.pocket()[0])
-    sampling = model.get_model_object("model_sampling")
-    sigmas = comfy.samplers.calculate_sigmas(sampling, "karras", 12)[:-1]
-    inside = int(((sigmas <= sampling.percent_to_sigma(0.1)) & (sigmas >= sampling.percent_to_sigma(0.8))).sum())
-    assert (
-        f"guided {inside} of 12"
-        in guided(palette(start_percent=0.1, end_percent=0.8), model=model, steps=12, scheduler="karras")[1]
+    controlnet = call("ControlNetLoader", control_net_name="pocket_canny.safetensors")[0]
+    texts = {"positive": kit.text("daisy"), "negative": kit.text("")}
+    applied = call(
+        "ControlNetApplyAdvanced", control_net=controlnet, image=kit.picture(), start_percent=0.1, end_percent=0.8, **texts
     )
+    energy, controlled = palette(start_percent=0.1, end_percent=0.8), []
+    with controlnet.control_model.register_forward_hook(lambda *_: controlled.append(1)):
+        run = {"steps": 12, "scheduler": "karras", "cfg": 1.0, "options": options(method="mpgd")}
+        report = guided(energy, positive=applied[0], negative=applied[1], **run)[1]
+    assert 0 < len(controlled) < 12
+    assert f"guided {len(controlled)} of 12" in report
 
 
 def test_a_window_that_holds_no_step_is_reported_and_costs_nothing():

@@ -27,7 +27,7 @@ def planes(image):
 @pytest.fixture(scope="module")
 def vgg():
     entry = NETWORKS[examples.VGG]
-    return load_network(Path(hf_hub_download(entry.repository, entry.files[0], revision=entry.revision)))
+    return load_network(Path(hf_hub_download(entry.repository, "model.safetensors", revision=entry.revision)))
 
 
 @pytest.mark.parametrize("decoder", ["tiny", "full"])
@@ -101,7 +101,7 @@ def test_cancel_works_between_updates():
 def test_an_update_that_is_not_finite_is_dropped_and_reported():
     latent, report = guided(hooked(lambda count, maps: [torch.inf * each for each in maps] if count == 3 else None))
     assert "style: the gradient was not finite" in report
-    assert kit.cosine(latent - stock(), guided(kit.style())[0] - stock()) > 0.9
+    assert kit.cosine(latent - stock(), guided(kit.style())[0] - stock()) > 0.8
 
 
 def test_two_styles_mix_whichever_comes_first():

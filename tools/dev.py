@@ -81,7 +81,9 @@ def test(arguments: list[str]) -> None:
     # mypy wants the pack under an importable name, which a clone's folder need not have.
     python("-m", "mypy", "--config-file", ROOT / "pyproject.toml", "-p", PACKAGE, cwd=copy_pack(DEV / "typed").parent)
     python("-m", "mypy", "--config-file", ROOT / "pyproject.toml", "--explicit-package-bases", "tools", "benchmarks", cwd=ROOT)
-    python("-m", "pytest", *arguments)
+    # The tests' tensors are small, so processes with one thread each get through them much sooner.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    python("-m", "pytest", "--numprocesses=auto", "--maxprocesses=2", "--dist=loadfile", *arguments)
 
 
 def main() -> None:

@@ -154,6 +154,12 @@ def install_clip(path: Path) -> None:
     save_file(open_clip.create_model("ViT-B-16").half().state_dict(), path)
 
 
+def install_vgg(path: Path) -> None:
+    from torchvision.models import vgg
+
+    save_file(fill(nn.ModuleDict({"features": vgg.make_layers(vgg.cfgs["D"])}), 1.4).state_dict(), path)
+
+
 class _IdentityBlock(nn.Module):
     def __init__(self, source: int, width: int, stride: int) -> None:
         super().__init__()

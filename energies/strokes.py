@@ -18,7 +18,7 @@ GRAM_WEIGHTS = (1.0, 1.0, 0.3, 0.3)
 NEAREST_WEIGHTS = (0.0, 0.0, 4.0, 4.0)
 MEAN_WEIGHT = 2.0
 # A reference feature that already has a close match is handicapped by this much, or a few would be used everywhere.
-HANDICAP = 0.5
+HANDICAP = 0.85
 MOST_PLACES, CANDIDATES = 2**16, 1024
 # A transformer's crops move by this share of their side with every update, so that its patch grid leaves no mark.
 SHIFT, REFERENCE_DRAWS = 0.035, 4

@@ -24,7 +24,7 @@ UPDATES = 32  # in a run, at weight 1
 # a second descent at twice the side, without which it is blurred. A third gives only grain.
 STROKE_SIDE = 256
 # The anchor is gentle up to a distance at which the subject still reads, and stiff beyond it, where small things dissolve.
-ANCHOR_WEIGHT, STILL_READS, STIFFNESS = 3.5, 0.45, 12.0
+ANCHOR_WEIGHT, STILL_READS, STIFFNESS = 1.8, 0.45, 40.0
 # A face takes this much of the descent's steps, and of the recolouring's change in lightness. More hides its features.
 FACE_FREEDOM, FACE_RELIGHTING = 0.35, 0.6
 # With `color` at 0, the weight of the squared change of colour, which the network then does not see.

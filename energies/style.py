@@ -32,13 +32,13 @@ COLOR_HOLD = 100.0
 LEAST_PIXELS, LEAST_CONTRAST = 32 * 32, 0.01
 
 
-def _check(reference: Reference) -> None:
+def _check(reference: Reference, colors: Tensor) -> None:
     pixels = float(reference.keep.sum((1, 2, 3)).amax())
     if pixels < LEAST_PIXELS:
         raise ValueError(
             f"'image' has only {pixels:.0f} pixels that count, too few to show a style. Use one of 256 x 256 or more."
         )
-    if max(float(sample_colors(picture).std(0).amax()) for picture in reference.each()) < LEAST_CONTRAST:
+    if colors.reshape(-1, COLOR_SAMPLES, 3).std(1).amax() < LEAST_CONTRAST:
         raise ValueError(
             "'image' is one flat colour, so it has no style. Connect a painting, or use Palette Energy for a colour."
         )
@@ -58,6 +58,11 @@ def _sparing_faces(image: Tensor, recoloured: Tensor, faces: Tensor) -> Tensor:
     return recoloured.lerp((image + broad - (1 - FACE_RELIGHTING) * luma(broad)).clamp(0, 1), faces)
 
 
+def _anchor_cost(layers: list[strokes.Layer], anchors: list[strokes.Layer]) -> Tensor:
+    distance = torch.stack([*map(strokes.subject_distance, layers, anchors)]).mean()
+    return distance + STIFFNESS * (distance - STILL_READS).relu() ** 2
+
+
 def _color_change(image: Tensor, start: Tensor, mask: Tensor) -> Tensor:
     """The mean square of the change in chroma, and of the broad change in luma. Fine changes of luma are the strokes."""
     change = image - start
@@ -73,8 +78,8 @@ def style(
     detector: Detector | None = None,
 ) -> tuple[Term, ...]:
     """The style's term, and a helper for the reference's colours, as far as `color` asks for them."""
-    _check(reference)
     colors = sample_colors(reference)
+    _check(reference, colors)
 
     def desaturated(image: Tensor) -> Tensor:
         return image if color == 1 else luma(image).lerp(image, color)
@@ -96,10 +101,7 @@ def style(
 
         def loss(view: View) -> Tensor:
             found, anchor = layers(view.image, view.jitter), fixed_anchor or layers(subject, view.jitter)[-2:]
-            drift = torch.stack([*map(strokes.subject_distance, found[-2:], anchor)]).mean()
-            total = strokes.stroke_distance(found, targets) + anchor_weight * (
-                drift + STIFFNESS * (drift - STILL_READS).relu() ** 2
-            )
+            total = strokes.stroke_distance(found, targets) + anchor_weight * _anchor_cost(found[-2:], anchor)
             return total[None] if color == 1 else total + COLOR_HOLD * (1 - color) ** 2 * _color_change(view.image, start, mask)
 
         return loss

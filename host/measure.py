@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..energies.energy import View
 from ..energies.term import Term
+from ..samplers.objective import autograd
 from .memory import load
 
 
@@ -21,5 +22,8 @@ def measure(images: Tensor, terms: Sequence[Term]) -> Tensor:
         for k, term in enumerate(terms):
             canvas = term.canvas((image.shape[2], image.shape[3]), device, index)
             if canvas.mask.any():
-                energies[index, k] = term.energy.bind(canvas)(view).item()
+                # An energy keeps its reference's features, and a later run may need them for a backward pass.
+                with autograd(False):
+                    energy = term.energy.bind(canvas)(view).item()
+                energies[index, k] = energy
     return energies

@@ -133,7 +133,9 @@ class Reporter:
         seen = Figures(*map(torch.stack, zip(*columns, strict=True)))
         for skipped, why in ((seen.absent, term.energy.absent), (seen.broken, "the gradient was not finite")):
             if skipped.any():
-                self.warnings.append(f"{name}: {why} in {int(skipped.sum())} of {skipped.numel()} updates, which were skipped.")
+                # A correction's updates are not recorded one by one.
+                count = f"{int(skipped.sum())} of {skipped.numel()}" if guide.method.needs_gradient(term) else "some"
+                self.warnings.append(f"{name}: {why} in {count} updates, which were skipped.")
         if not seen.gradient_norm.any() and not seen.absent.all():
             self.warnings.append(f"{name}: the gradient was zero in every step, so it changed nothing.")
         if not points:

@@ -95,7 +95,7 @@ class Objective:
         elif term.energy.layouts and lacks_layout(self.losses[row][k], canvas):
             why = (
                 "it is not laid out like the reference, and this denoise is too low to redraw it. "
-                "On a tile or a crop, use Keep Colours Energy; to change the layout, raise the denoise"
+                "On a tile or a crop, use Keep Colours Energy with no image; to change the layout, raise the denoise"
             )
         else:
             return mask

@@ -104,6 +104,12 @@ def test_an_update_that_is_not_finite_is_dropped_and_reported():
     assert kit.cosine(latent - stock(), guided(kit.style())[0] - stock()) > 0.8
 
 
+def test_an_energy_that_was_measured_with_can_still_be_differentiated():
+    energy = kit.style(weight=-1.0)
+    before = kit.energy_of(decoded(stock()), energy)
+    assert kit.energy_of(decoded(guided(energy)[0]), energy) > before
+
+
 def test_two_styles_mix_whichever_comes_first():
     other = {"image": STROKES}
     one_way, other_way = (

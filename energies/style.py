@@ -28,7 +28,7 @@ ANCHOR_WEIGHT, STILL_READS, STIFFNESS = 1.8, 0.45, 40.0
 # A face takes this much of the descent's steps, and of the recolouring's change in lightness. More hides its features.
 FACE_FREEDOM, FACE_RELIGHTING = 0.35, 0.6
 # With `color` at 0, the weight of the squared change of colour, which the network then does not see.
-COLOR_HOLD = 100.0
+COLOR_HOLD = 400.0
 LEAST_PIXELS, LEAST_CONTRAST = 32 * 32, 0.01
 
 

@@ -45,12 +45,12 @@ def share_out(
 
     With `on_result`, a window that reaches the end also holds the finished latent, as step number `schedule.steps`.
     """
-    work = defaultdict(list)
+    work, inside = defaultdict(list), set(schedule.inside(window))
     for descent in schedule.descents():
         steps, end = steps_for(window, schedule, descent), descent[-1] + 1
         finishes = schedule.sigmas[end] == 0
         if on_result and finishes and end == schedule.steps and window.end == 1:
-            steps = [*(number for number in steps if schedule.denoises_after(number) and number in schedule.inside(window)), end]
+            steps = [*(number for number in steps if schedule.denoises_after(number) and number in inside), end]
         since = _first_due(window, schedule, descent)
         for progress, piece in due:
             if steps and since <= progress and (finishes or progress < schedule.progress(end)):

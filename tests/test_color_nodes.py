@@ -43,7 +43,7 @@ def test_in_four_steps_the_picture_has_the_brands_colours_in_their_shares(look, 
 def test_hues_only_keeps_the_lightness_and_lightness_only_the_hues():
     plain, hues, light = (
         to_lab(image.movedim(-1, 1))[0]
-        for image in (COFFEE, *(on_photo(palette("navy, azure", look=look)) for look in ("hues only", "lightness only")))
+        for image in (COFFEE, *(on_photo(palette("#34466e, #9fb8dc", look=look)) for look in ("hues only", "lightness only")))
     )
     assert (hues[0] - plain[0]).abs().mean() < 4 < (light[0] - plain[0]).abs().mean()
     assert kit.cosine(hues[1:], plain[1:]) < 0.3

@@ -131,7 +131,7 @@ def test_an_image_is_guided_the_same_whatever_else_is_in_its_batch():
 
 
 def test_two_masked_palettes_each_colour_their_own_half():
-    energy = palette("blue", mask=1 - kit.left_half(), energy=palette("red", mask=kit.left_half()))
+    energy = palette("blue", look="flat", mask=1 - kit.left_half(), energy=palette("red", look="flat", mask=kit.left_half()))
     image = decoded(guided(energy, steps=10)[0])[0]
     assert image[:, :24].mean((0, 1)).tolist() == pytest.approx([1, 0, 0], abs=0.25)
     assert image[:, 40:].mean((0, 1)).tolist() == pytest.approx([0, 0, 1], abs=0.25)

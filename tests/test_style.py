@@ -30,11 +30,13 @@ def vgg():
     return load_network(Path(hf_hub_download(entry.repository, "model.safetensors", revision=entry.revision)))
 
 
-@pytest.mark.parametrize("decoder", ["tiny", "full"])
-def test_style_is_more_than_a_recolouring(vgg, decoder):
-    run = {"positive": kit.text("sunflower"), "side": 128, "steps": 8}
-    plain = planes(decoded(stock(**run)))
-    painted = planes(decoded(guided(kit.style(network=vgg, image=STROKES), options=options(decoder=decoder), **run)[0]))
+@pytest.mark.parametrize("model", ["pocket", pytest.param("photo", marks=kit.needs_photo_model)])
+def test_style_is_more_than_a_recolouring(vgg, model):
+    run = {"positive": kit.text("sunflower"), "side": 128, "steps": 8, "vae": kit.pocket()[2]}
+    if model == "photo":
+        run = kit.photo_model(pictures.as_tensor(pictures.sample("chelsea"), 128))
+    energy = kit.style(network=vgg, image=STROKES)
+    plain, painted = (planes(decoded(guided(each, **run)[0], run["vae"])) for each in (None, energy))
     recoloured = match_colors(plain, torch.arange(128 * 128), sample_colors(to_reference(STROKES)))
     assert texture_ratio(recoloured, plain, planes(STROKES)) > 0.9
     assert texture_ratio(painted, plain, planes(STROKES)) < 0.8

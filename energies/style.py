@@ -120,7 +120,7 @@ def style(
             updates = math.ceil(UPDATES * force**0.5 * (1 + len(scales)) / (2 * len(scales)))
             sizes = {across: scaled(canvas.size, (across * STROKE_SIDE) ** 2) for across in scales}
             descents = tuple(
-                Descent(loss_at(size, across, canvas, image, start, ANCHOR_WEIGHT / excess), size, updates, touch)
+                Descent(loss_at(size, across, canvas, image, start, ANCHOR_WEIGHT / excess), size, updates, touch**2)
                 for across, size in sizes.items()
             )
             return Wanted(start, descents, 1 - (1 - FACE_FREEDOM) * faces)

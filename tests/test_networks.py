@@ -199,7 +199,14 @@ def test_a_half_downloaded_file_is_named_with_its_folder(source, share):
 
 
 @pytest.mark.parametrize(
-    "name", ["../checkpoints/pocket.safetensors", str(MODELS / "lines.pth"), "download: evil/repo", "hf-hub:timm/x", ""]
+    "name",
+    [
+        "../checkpoints/pocket.safetensors",
+        pytest.param(str(MODELS / "lines.pth"), id="absolute"),
+        "download: evil/repo",
+        "hf-hub:timm/x",
+        "",
+    ],
 )
 def test_a_name_reaches_only_the_model_folders_and_our_list(name):
     with pytest.raises(ValueError, match="is not in models/figd or models/clip_vision"):

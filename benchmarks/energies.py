@@ -139,6 +139,8 @@ def few_steps(studio: Studio) -> None:
         "Face": (("woman portrait",) * 3, _face_energy(studio, photo), lambda x: second_opinion.similarity(x, photo)),
     }
     rows, shown = [], []
+    for name in set(tasks) - set(studio.arguments.tasks or tasks):
+        del tasks[name]
     for name, (prompts, energy, score) in tasks.items():
         made = [studio.pictures(prompts, way, steps=steps) for steps in (4, 20) for way in (None, energy)]
         plain_4, guided_4, plain_20, guided_20 = (score(images).nanmean() for images in made)
@@ -165,7 +167,7 @@ def table4(studio: Studio) -> None:
         ),
         "Sketch": (FLOWERS, lambda **window: studio.call("FIGD_SketchEnergy", image=drawing, **window)[0]),
     }
-    tasks = {name: tasks[name] for name in studio.arguments.tasks}
+    tasks = {name: tasks[name] for name in studio.arguments.tasks or tasks}
     rows: list[list[Any]] = [
         ["unguided"],
         ["figd (default), 20 steps"],
@@ -205,6 +207,6 @@ def together(studio: Studio) -> None:
 
 if __name__ == "__main__":
     parts = (sketch, few_steps, image_and_map, text, face, table4, together)
-    tasks = {"nargs": "+", "default": ["Text", "Map", "Sketch"], "help": "the columns of table4"}
+    tasks = {"nargs": "+", "help": "only these energies, in few_steps or table4"}
     each = {"type": int, "default": 2, "help": "pictures for each face"}
     main(__doc__, {part.__name__: part for part in parts}, each=each, tasks=tasks, network=comparison.OPTIONS["network"])

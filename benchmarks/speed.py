@@ -102,9 +102,11 @@ class Bench:
         """Each guided run is a first run: it includes `make`, which gives a new energy."""
         side = side or SIDES[self.family]
         stock = partial(self.sample, side, batch, node="KSampler")
+        added: list[float] = []  # by the report, which times guidance inside the run, and so does not drift with the machine
 
         def work(**changes: Any) -> None:
-            self.sample(side, batch, **inputs | changes | ({"vae": self.vae, "energy": make()} if make else {}))
+            outputs = self.sample(side, batch, **inputs | changes | ({"vae": self.vae, "energy": make()} if make else {}))
+            added.append(float(outputs[1].split("added ")[1].split()[0]) if make else 0.0)
 
         if GPU or (side, batch) not in self.stock:
             # The process loads its kernels, and reads the models from disk.
@@ -116,7 +118,9 @@ class Bench:
         base, base_peak = self.stock[side, batch]
         fresh_memory()
         first = statistics.median(seconds(work) for _ in range(repeats or self.repeats))
-        self.record(name, side, batch, stock=base, first=first, ratio=first / base, extra=peak() - base_peak, peak=peak())
+        self.record(
+            name, side, batch, stock=base, first=first, ratio=first / base, added=added[-1], extra=peak() - base_peak, peak=peak()
+        )
 
     def record(self, name: str, side: int, batch: int, **figures: float) -> None:
         self.rows.append(

@@ -65,4 +65,4 @@ def sketch(lines: Reference, network: ImageNetwork | None = None) -> Term:
 
     models = () if network is None else (network,)
     energy = Energy("sketch", bind, models=models, memory=len(models) * 2**28, layouts=len(lines.image))
-    return Term(energy, SKETCH_WINDOW, Tuning(step=2.0, reach=0.75, detail=0.9, momentum=0.25))
+    return Term(energy, SKETCH_WINDOW, Tuning(step=2.0, reach=0.75, detail=0.9))

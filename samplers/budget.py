@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import TypeVar
 
 from ..energies.term import Term, Window
-from .levels import Schedule
+from .levels import ROUNDING, Schedule
 
 Work = TypeVar("Work")
 
@@ -53,6 +53,7 @@ def share_out(
             steps = [*(number for number in steps if schedule.denoises_after(number) and number in inside), end]
         since = _first_due(window, schedule, descent)
         for progress, piece in due:
+            progress += ROUNDING  # work that is due just where a step starts belongs to that step
             if steps and since <= progress and (finishes or progress < schedule.progress(end)):
                 ending_later = (number for number in steps[:-1] if schedule.progress(number + 1) > progress)
                 work[next(ending_later, steps[-1])].append(piece)

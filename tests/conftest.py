@@ -31,6 +31,15 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def only_the_pocket_models_tiny_decoder():
+    """Whether one is installed changes how a model is guided, so no module may leave its own to the next."""
+    yield
+    for file in (BASE / "models" / "vae_approx").iterdir():
+        if not file.name.startswith("taepocket"):
+            file.unlink()
+
+
 @pytest.fixture(scope="session")
 def server():
     kit.install_networks()

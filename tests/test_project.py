@@ -134,7 +134,8 @@ def test_an_installed_pack_makes_a_guided_picture(way, source, site, tmp_path, m
         monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     stage = examples.scene(examples.POCKET, "daisy")
     latent = stage.guided(
-        node("FIGD_PaletteEnergy", colors="blue", look="flat")[0], latent_image=node("EmptyLatentImage", width=64, height=64)[0]
+        node("FIGD_PaletteEnergy", colors="blue", look="flat", weight=10.0)[0],
+        latent_image=node("EmptyLatentImage", width=64, height=64)[0],
     )
     with serving(tmp_path) as server:
         assert (server.run([stage.decode(latent)])[0].mean((0, 1, 2)) - torch.tensor([0, 0, 1])).abs().max() < 0.2

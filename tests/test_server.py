@@ -71,7 +71,7 @@ def test_progress_previews_and_the_chart_arrive_and_a_cancel_leaves_no_trace(ser
             while not kinds >= {"preview", "progress", "points"}:
                 message = await socket.receive(120)
                 event = message.json() if message.type == aiohttp.WSMsgType.TEXT else {"type": "preview"}
-                kinds.add("points" if event["type"] == "figd.chart" and event["data"]["lines"][0]["points"] else event["type"])
+                kinds.add("points" if event["type"] == "figd.chart" and event["data"]["lines"][-1]["points"] else event["type"])
             server.request("/interrupt", {})
         return queued
 

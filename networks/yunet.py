@@ -35,7 +35,7 @@ class Detector(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         # Its depthwise convolutions are nearly twice as fast with the channels last.
         offsets, logits, overlap = self.model((255 * image.flip(1)).contiguous(memory_format=torch.channels_last))
-        # Sampling only uses SIDE, whose priors are on the device already: a CUDA graph cannot hold a copy from the CPU.
+        # Sampling only uses SIDE, whose priors are on the device already, so no step waits for a copy from the CPU.
         priors = self.priors if image.shape[2:] == (SIDE, SIDE) else _priors(*image.shape[2:]).to(self.priors)
         scores = (logits.softmax(2)[..., 1:] * overlap.clamp(0, 1)).sqrt()
         return torch.cat([decode(offsets, priors), scores], 2)

@@ -55,8 +55,8 @@ def large_reference(studio: Studio) -> None:
     photo = pictures.as_tensor(pictures.sample("coffee").resize((6000, 4000)))
     photo[:, 1000:1512, 4000:4512] = small  # the face is about 100 px wide
     ignore = (torch.arange(6000) < 1500).float().expand(1, 4000, -1).contiguous()
-    network = studio.network(studio.arguments.network)
-    nodes: dict[str, dict[str, object]] = {kind: {"network": network} for kind in ("Style", "Image", "Map")}
+    networks = {"Style": studio.arguments.network, "Image": "dinov2-small", "Map": "dinov2-small"}
+    nodes: dict[str, dict[str, object]] = {kind: {"network": studio.network(name)} for kind, name in networks.items()}
     nodes |= {kind: {} for kind in ("Palette", "Sketch", "Restore", "Keep")}
     if (DATA / "faces").exists():
         nodes["Face"] = {"network": studio.network("MobileFaceNet.onnx"), "detector": studio.network("yunet_final.pth")}

@@ -18,7 +18,6 @@ from .energy import Canvas, ImageNetwork, Loss, View, draw_jitter
 
 # The crops move by this share of their side with every step, so the network's patch grid leaves no mark.
 SHIFT = 0.015
-REFERENCE_DRAWS = 4
 # Features are divided by this power of the reference's deviation, or a few loud channels would be the whole Gram matrix.
 WHITENING = 0.7
 # The colour term looks after colour, so the Gram term sees only this much of it.
@@ -55,8 +54,11 @@ def _target(seen: list[tuple[Tensor, Tensor]]) -> _Target:
     return _Target(mean, scale, sum((_gram(*pair, mean, scale) for pair in seen), start=mean.new_zeros(())) / len(seen))
 
 
-def gram(network: ImageNetwork, reference: Reference, saturation: float = SATURATION) -> Callable[[Canvas], Loss]:
-    """`network` gives patch features (N, C, h, w). The distance is relative to the size of the reference's matrix."""
+def gram(network: ImageNetwork, reference: Reference, saturation: float, draws: int) -> Callable[[Canvas], Loss]:
+    """`network` gives patch features (N, C, h, w). The distance is relative to the size of the reference's matrix.
+
+    That matrix is the mean over `draws` shifts of the crops.
+    """
 
     def features(view: View, mask: Tensor, layout: tuple[Box, ...], boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Tokens (B, N, T, C), and how much of each lies in `mask`."""
@@ -75,7 +77,7 @@ def gram(network: ImageNetwork, reference: Reference, saturation: float = SATURA
     def targets_at(scales: tuple[int, ...], device: torch.device) -> list[_Target]:
         pixels = (1.5 * network.side * max(scales)) ** 2 * max(reference.size) / min(reference.size)
         pictures = reference.within(pixels, device).each()
-        jitters = draw_jitter(math.ceil(REFERENCE_DRAWS / len(pictures))).to(device)
+        jitters = draw_jitter(math.ceil(draws / len(pictures))).to(device)
         targets = []
         for layout in (squares(pictures[0].box, across) for across in scales):
             boxes = torch.tensor(layout, dtype=torch.float32, device=device)

@@ -128,7 +128,9 @@ def style(
         return corrector
 
     models = (texture, network) if detector is None else (texture, network, detector)
-    energy = Energy("style", gram(texture, reference, color * SATURATION), correct, models, memory=2**29)
+    # A convolutional network has no patch grid to average out.
+    draws = 1 if network.any_size else strokes.REFERENCE_DRAWS
+    energy = Energy("style", gram(texture, reference, color * SATURATION, draws), correct, models, memory=2**29)
     term = Term(energy, STYLE_WINDOW, Tuning(step=0.156, detail=0.85))
     if color == 0:
         return (term,)

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import shutil
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,17 @@ def install_models(base: Path) -> None:
         shutil.copyfile(file, base / "models" / "photo" / file.name)
 
 
+@cache
+def import_pack() -> None:
+    """As `comfyui_figd`, whatever the clone's folder is called."""
+    spec = importlib.util.spec_from_file_location(PACKAGE, ROOT / "__init__.py", submodule_search_locations=[str(ROOT)])
+    assert spec and spec.loader
+    sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[PACKAGE])
+
+
 def boot(base: Path, *flags: str) -> None:
-    """Imports ComfyUI with its models under `base`, then the two stand-in models, and the pack as `comfyui_figd`."""
+    """Imports ComfyUI with its models under `base`, then the two stand-in models, and the pack."""
     install_models(base)
     # The pack has a `nodes` of its own, so the host goes first.
     sys.path.insert(0, str(HOST))
@@ -52,10 +62,7 @@ def boot(base: Path, *flags: str) -> None:
         asyncio.run(nodes.load_custom_node(str(HOST / "comfy_extras" / f"nodes_{extra}.py"), module_parent="comfy_extras"))
     for stand_in in ("pocket_model.py", "photo_model.py"):
         asyncio.run(nodes.load_custom_node(str(base / "custom_nodes" / stand_in)))
-    spec = importlib.util.spec_from_file_location(PACKAGE, ROOT / "__init__.py", submodule_search_locations=[str(ROOT)])
-    assert spec and spec.loader
-    sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[PACKAGE])
+    import_pack()
     for node in pack("nodes").NODES:
         nodes.NODE_CLASS_MAPPINGS[node.GET_SCHEMA().node_id] = node
 

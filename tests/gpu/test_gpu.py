@@ -25,7 +25,7 @@ from tools.inprocess import call
 from tools.layout import DATA
 from tools.server import node
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def every_energy(vit=None, faces=True):
@@ -125,7 +125,7 @@ def test_twenty_runs_leave_memory_flat_and_unloading_frees_it():
     "flags", [["--novram"], ["--novram", "--async-offload"], ["--lowvram", "--reserve-vram", "1000"]], ids=" ".join
 )
 def test_gradients_are_right_when_weights_are_streamed(flags, tmp_path):
-    script = Path(__file__).with_name("streamed.py")
+    script = Path(__file__).parents[1] / "streamed.py"
     subprocess.run([sys.executable, script, kit.BASE, tmp_path / "streamed.pt", *flags], check=True)
     for ours, resident in zip(torch.load(tmp_path / "streamed.pt"), kicks(), strict=True):
         assert kit.cosine(ours, resident) > 0.99

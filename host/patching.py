@@ -9,7 +9,7 @@ from comfy.patcher_extension import WrappersMP
 
 from ..energies.term import Term
 from ..samplers.options import Options
-from . import decoders
+from . import decoders, results
 from .plan import Fusion, Guidance, Plan
 from .run import sample_with_plan
 
@@ -54,7 +54,8 @@ def with_guidance(
     if len(active) > MOST_TERMS:
         raise ValueError(f"This model has {len(active)} energy terms; the limit is {MOST_TERMS}. Remove some energy nodes.")
     decoding = decoders.choose(model, vae, (options or Options()).decoder) if active else None
-    return _patched(model, guidance=Guidance(tuple(active), options, decoding, tuple(notes)), on_report=on_report)
+    guidance = Guidance(tuple(active), options, decoding, tuple(notes), earlier.panels + results.own_panel())
+    return _patched(model, guidance=guidance, on_report=on_report)
 
 
 def with_fusion(model: Any, fusion: Fusion) -> Any:

@@ -15,6 +15,7 @@ class Guidance(NamedTuple):
     options: Options | None
     decoding: Decoding | None  # None when there are no terms
     notes: tuple[str, ...]
+    panels: tuple[str, ...] = ()  # of the nodes that asked for it: see results.py
 
 
 class Fusion(NamedTuple):

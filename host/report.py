@@ -1,17 +1,14 @@
-"""Telling the user what guidance did: as text, in the log, and step by step to the browser's chart."""
+"""Telling the user what guidance did: as text, in the log, and step by step on the result panel."""
 
 import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
-from typing import Any
 
 import torch
-from comfy_execution.utils import get_executing_context
-from server import PromptServer
 from torch import Tensor
 
 from ..energies.term import Term
@@ -19,15 +16,26 @@ from ..samplers.guide import Guide
 from ..samplers.objective import Figures, Objective
 from ..samplers.options import Options
 from .plan import Plan
+from .results import Line, Result, show
 
-EVENT = "figd.chart"
 # An energy has risen if it grew by more than the jitter of its crops explains, and to more than next to nothing.
 RISE, NOTHING = 1.05, 1e-3
+UNGUIDED = "The picture was not guided."
 
 
 def _figure(values: Tensor) -> float | None:
     mean = values.nanmean().item()
     return mean if math.isfinite(mean) else None
+
+
+def _when(steps: Collection[int], count: int) -> str:
+    """In words. Steps count from 0, and number `count` is the finished latent."""
+    first, last = min(steps), max(steps)
+    if first == count:
+        return "on the finished picture"
+    if last == count:
+        return f"from step {first + 1} to the end"
+    return f"in step {first + 1}" if first == last else f"in steps {first + 1} to {last + 1}"
 
 
 class Stopwatch:
@@ -60,6 +68,7 @@ class Reporter:
         self.plan = plan
         self.warnings = list(plan.guidance.notes) if plan.guidance else []
         self.stopwatch = Stopwatch()
+        self._started = time.perf_counter()
         self._run: tuple[Guide, Objective] | None = None
         self._read = 0
         self._points: list[list[tuple[int, float]]] = []
@@ -72,7 +81,7 @@ class Reporter:
         counts = Counter(names)
         self._names = [f"{name} {names[: k + 1].count(name)}" if counts[name] > 1 else name for k, name in enumerate(names)]
         self._points = [[] for _ in names]
-        self._send()
+        self._show("Guiding…", running=True)
 
     def update(self, wait: bool = False) -> None:
         """Charts the updates whose figures have arrived from the GPU."""
@@ -85,14 +94,18 @@ class Reporter:
                     self._points[k].append((min(record.step, guide.schedule.steps - 1), energy))
             self._read += 1
         if self._read > before:
-            self._send()
+            self._show("Guiding…", running=True)
 
     def finish(self, result: Tensor | None = None) -> None:
         """`result` is the finished latent, if the run gives one."""
         self.update(wait=True)
         text = "\n".join([*self._summary(result), *(f"Warning: {warning}" for warning in self.warnings)])
         logging.log(logging.WARNING if self.warnings else logging.INFO, text)
-        self._send()
+        if self._run and self._run[0].records:
+            added, whole = self.stopwatch.seconds(), time.perf_counter() - self._started
+            self._show(f"Guidance took {added:.2f} s of this sampler's {whole:.2f} s.")
+        else:
+            self._show(UNGUIDED)
         if self.plan.on_report:
             self.plan.on_report(text)
 
@@ -149,19 +162,25 @@ class Reporter:
         steps = {min(record.step, guide.schedule.steps - 1) for record in records}
         return f"{name}: {first:.3g} -> {final:.3g} in {len(steps)} steps"
 
-    def _send(self) -> None:
-        server, context = getattr(PromptServer, "instance", None), get_executing_context()
-        if server is None or context is None or self.plan.guidance is None:
+    def _lines(self) -> Iterator[Line]:
+        """A helper is left out, as the user did not ask for it."""
+        if self._run is None:
             return
-        steps = self._run[0].schedule.steps if self._run else 0
-        windows = [sorted(min(number, steps - 1) for number in each) for each in self._run[0].method.steps] if self._run else []
-        chart: dict[str, Any] = {
-            "node": context.node_id,
-            "steps": steps,
-            "lines": [
-                {"name": name, "window": window[:1] + window[-1:], "points": list(points)}
-                for name, window, points in zip(self._names, windows, self._points, strict=True)
-            ],
-            "warnings": list(self.warnings),
-        }
-        server.send_sync(EVENT, chart, server.client_id)
+        guide, objective = self._run
+        for name, term, steps, points in zip(self._names, objective.terms, guide.method.steps, self._points, strict=True):
+            if steps and not term.helper:
+                from_one = tuple((step + 1, energy) for step, energy in points)
+                yield Line(name, from_one, _when(steps, guide.schedule.steps), term.weight < 0)
+
+    def _show(self, text: str, running: bool = False) -> None:
+        if (guidance := self.plan.guidance) is not None:
+            decoding = guidance.decoding
+            advice = f"Decoder: {decoding.label}. {decoding.advice}" if decoding and decoding.advice else ""
+            show(Result(text, tuple(self.warnings), tuple(self._lines()), advice, running), guidance.panels)
+
+
+def without_steps() -> str:
+    """The report of a sampler that never ran its model."""
+    warning = "The sampler took no steps. Raise 'denoise'."
+    show(Result(UNGUIDED, (warning,)))
+    return f"FIGD: no step was guided.\nWarning: {warning}"

@@ -1,13 +1,15 @@
-"""The palette editor's one request. It asks the server so that it reads a text exactly as the node will."""
+"""What the page asks the server."""
 
 from aiohttp import web
 from server import PromptServer
 
 from ..imaging.color_codes import to_hex
 from ..imaging.color_text import shares_of, typed_colors
+from .results import recall
 
 
 async def _read_palette(request: web.Request) -> web.Response:
+    """The editor asks, so that it reads a text exactly as the node will."""
     text = await request.text()
     try:
         entries = typed_colors(text)
@@ -20,7 +22,15 @@ async def _read_palette(request: web.Request) -> web.Response:
         return web.json_response({"colors": colors, "error": str(error)})
 
 
+async def _read_results(request: web.Request) -> web.Response:
+    queue, prompt_id = PromptServer.instance.prompt_queue, request.match_info["prompt_id"]
+    # In this order, as a job moves to the history just after the page hears of its end.
+    jobs = [*queue.get_current_queue_volatile()[0], *(entry["prompt"] for entry in queue.get_history(prompt_id).values())]
+    return web.json_response(recall(next((job[2] for job in jobs if job[1] == prompt_id), {})))
+
+
 def add_routes() -> None:
     # Programs that embed ComfyUI's nodes have no server.
     if (server := getattr(PromptServer, "instance", None)) is not None:
         server.routes.post("/figd/palette")(_read_palette)
+        server.routes.get("/figd/results/{prompt_id}")(_read_results)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..fusion.edits import merge_edit
 from ..fusion.sources import MODES, Fused, Source, fuse
-from ..host.fusing import announce
+from ..host.results import Result, show
 from .images import from_image, is_placeholder, per_image, to_image, to_mask
 from .node import Node, SourcesSocket, number
 
@@ -21,6 +21,12 @@ TAKE = ("everything", "colour only")
 def _empty_masks(**masks: Tensor | None) -> list[str]:
     text = "is the empty 64 x 64 mask that Load Image gives when none is painted, so it was not used."
     return [f"'{name}' {text}" for name, mask in masks.items() if is_placeholder(mask)]
+
+
+def _report(done: list[str], warnings: list[str]) -> str:
+    """Shows both on the node, and gives them as one text."""
+    show(Result("\n".join(done), tuple(warnings)))
+    return "\n".join([*done, *warnings])
 
 
 def _sources(images: Tensor | None, masks: Tensor | None, letter: str, weight: float) -> Iterator[Source]:
@@ -52,6 +58,7 @@ class FuseSources(Node):
     """
 
     TITLE, GROUP = "Fuse Sources", FUSION
+    HAS_PANEL = True
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
@@ -110,15 +117,14 @@ class FuseSources(Node):
         align: bool = True,
         deghost: bool = True,
     ) -> tuple[Any, ...]:
-        notes = _empty_masks(mask_a=mask_a, mask_b=mask_b)
+        warnings = _empty_masks(mask_a=mask_a, mask_b=mask_b)
         if balance != 0.5 and image_b is None and sources is None:
-            notes.append("'balance' did nothing: it weighs 'image_a' against 'image_b', which is not connected.")
+            warnings.append("'balance' did nothing: it weighs 'image_a' against 'image_b', which is not connected.")
         if mode == INHERIT:
             mode = sources.mode if sources else "infrared"
         given = [*_sources(image_a, mask_a, "a", 2 - 2 * balance), *_sources(image_b, mask_b, "b", 2 * balance)]
         fused = fuse([*(sources.sources if sources else ()), *given], mode, align, deghost)
-        report = "\n".join([f"Mode '{mode}'. Sources: {len(fused.sources)}.", *notes, *fused.notes])
-        announce(cls.TITLE, report)
+        report = _report([f"Mode '{mode}'. Sources: {len(fused.sources)}.", *fused.notes], warnings)
         image = from_image(fused.image)
         # ComfyUI keeps both outputs, so they share one copy of the picture.
         return image, from_image(fused.weights), fused._replace(image=image.movedim(-1, 1)), report
@@ -132,6 +138,7 @@ class MergeEdit(Node):
     """
 
     TITLE, GROUP = "Merge Edit", FUSION
+    HAS_PANEL = True
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
@@ -163,8 +170,7 @@ class MergeEdit(Node):
             )
             for k in range(len(edits))
         ]
-        report = "\n".join([*_empty_masks(mask=mask), *(each.note for each in merged)])
-        announce(cls.TITLE, report)
+        report = _report([each.note for each in merged], _empty_masks(mask=mask))
         images = from_image(torch.cat([each.image for each in merged]))
         if alpha is not None:
             images = torch.cat([images, alpha.movedim(1, -1).expand(len(images), -1, -1, -1)], -1)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..fusion.sources import Fused
 from ..host import fusing
+from ..host.results import Result, show
 from .fusion import FUSION
 from .images import from_image, per_image, to_mask
 from .node import Node, SourcesSocket, number
@@ -22,6 +23,7 @@ class JointSourceFusion(Node):
     """
 
     TITLE, GROUP = "Joint Source Fusion", FUSION
+    HAS_PANEL = True
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
@@ -66,10 +68,12 @@ class JointSourceFusion(Node):
     @classmethod
     def run(cls, sources: Fused, seam: float = SEAM, protect: Tensor | None = None, **inputs: Any) -> tuple[Any, ...]:
         mask = to_mask(protect, "protect")
-        if protect is not None and (mask is None or not mask.any()):
-            fusing.announce(cls.TITLE, "'protect' is empty, so nothing is protected.")
+        share = 0.0 if mask is None else float(mask.mean())
+        warnings = ("'protect' is empty, so nothing is protected.",) if protect is not None and not share else ()
         mask = None if mask is None else per_image(mask, sources.image, "protect")
-        return fusing.prepare(sources=sources, seam=seam / 100, protect=mask, **inputs)
+        prepared = fusing.prepare(sources=sources, seam=seam / 100, protect=mask, **inputs)
+        show(Result("Ready for a sampler." + (f" {share:.1%} of the picture is protected." if share else ""), warnings))
+        return prepared
 
 
 class FusionDecode(Node):

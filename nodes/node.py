@@ -1,8 +1,11 @@
 """What every node shares: its id, its category, bounds on its inputs, and errors that name it."""
 
+from dataclasses import fields
 from typing import Any, ClassVar
 
 from comfy_api.latest import io
+
+from ..host import results
 
 NetworkSocket = io.Custom("FIGD_NETWORK")
 EnergySocket = io.Custom("FIGD_ENERGY")
@@ -27,6 +30,8 @@ class Node(io.ComfyNode):
 
     TITLE: ClassVar[str]
     GROUP: ClassVar[str] = "FIGD"
+    SEARCH: ClassVar[tuple[str, ...]] = ()  # other words by which the node search finds it
+    HAS_PANEL: ClassVar[bool] = False  # whether it shows a result of its own: see host/results.py
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
@@ -41,14 +46,15 @@ class Node(io.ComfyNode):
     def define_schema(cls) -> io.Schema:
         inputs, outputs = cls.sockets()
         about = (cls.__doc__ or "").partition("\n")[0]
-        return io.Schema(
-            f"FIGD_{cls.__name__}", display_name=cls.TITLE, category=cls.GROUP, description=about, inputs=inputs, outputs=outputs
-        )
+        # Older releases of ComfyUI lack these two.
+        newer = {"search_aliases": list(cls.SEARCH), "has_intermediate_output": cls.HAS_PANEL}
+        known = {field.name: newer[field.name] for field in fields(io.Schema) if field.name in newer}
+        return io.Schema(f"FIGD_{cls.__name__}", cls.TITLE, cls.GROUP, inputs, outputs, description=about, **known)
 
     @classmethod
     def execute(cls, **inputs: Any) -> io.NodeOutput:
         try:
             _check_bounds(cls.SCHEMA.inputs, inputs)
-            return io.NodeOutput(*cls.run(**inputs))
+            return io.NodeOutput(*cls.run(**inputs), ui=results.node_output() if cls.HAS_PANEL else None)
         except ValueError as error:
             raise ValueError(f"{cls.TITLE}: {error}") from error

@@ -4,7 +4,7 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from ..host import decoders, patching
+from ..host import decoders, patching, report
 from ..samplers import options
 from ..samplers.methods import METHODS
 from .node import EnergySocket, Node, OptionsSocket, number
@@ -37,6 +37,7 @@ class KSampler(Node):
     """
 
     TITLE = "FIGD KSampler"
+    HAS_PANEL = True
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
@@ -50,9 +51,9 @@ class KSampler(Node):
 
     @classmethod
     def run(cls, model: Any, vae: Any, strength: float, energy: Chain = (), options: Any = None, **stock: Any) -> tuple[Any, ...]:
-        reports = ["FIGD: no step was guided.\nWarning: the sampler took no steps. Raise 'denoise'."]
+        reports: list[str] = []
         latent = patching.sample(patching.with_guidance(model, vae, to_terms(energy), strength, options, reports.append), **stock)
-        return latent, reports[-1]
+        return latent, reports[-1] if reports else report.without_steps()
 
 
 class ApplyGuidance(Node):

@@ -2,6 +2,10 @@
 
 import re
 
+from tools import examples
+from tools.server import node
+from tools.workflow import workflow
+
 VALUES = "() => Object.fromEntries(app.graph.nodes.map((n) => [n.id, [n.type, n.serialize().widgets_values ?? []]]))"
 
 
@@ -10,14 +14,20 @@ def is_ours(message):
     return "figd" in message.location["url"] or not re.search("Failed to load resource|Content Security Policy", message.text)
 
 
-def opened(browser, server, address, vue):
+def wait_until_ready(page):
+    page.wait_for_function("() => window.app?.vueAppReady && LiteGraph.registered_node_types.FIGD_KSampler && app.graph")
+    page.wait_for_timeout(1500)
+
+
+def opened(browser, server, address, vue, settings=None):
     quiet = {"Comfy.TutorialCompleted": True, "Comfy.Workflow.ShowMissingModelsWarning": False, "Comfy.Workflow.Persist": False}
-    server.request("/settings", quiet | {"Comfy.VueNodes.Enabled": vue, "Comfy.ColorPalette": "light" if vue else "dark"})
+    server.request(
+        "/settings", quiet | {"Comfy.VueNodes.Enabled": vue, "Comfy.ColorPalette": "light" if vue else "dark"} | (settings or {})
+    )
     page = browser.new_page(viewport={"width": 1700, "height": 1000})
     page.route(lambda url: not url.startswith(server.url), lambda route: route.abort())
     page.goto(address)
-    page.wait_for_function("() => window.app?.graph && LiteGraph.registered_node_types.FIGD_KSampler && app.vueAppReady")
-    page.wait_for_timeout(1500)
+    wait_until_ready(page)
     page.errors = []
     page.on("pageerror", lambda error: page.errors.append(str(error)))
     page.on("console", lambda message: message.type == "error" and is_ours(message) and page.errors.append(message.text))
@@ -26,3 +36,53 @@ def opened(browser, server, address, vue):
 
 def load(page, graph):
     page.evaluate("(graph) => app.loadGraphData(graph)", graph)
+
+
+def small_scene(**inputs):
+    stage = examples.scene(examples.POCKET, "daisy")
+    stage.inputs.update({"steps": 4, "latent_image": node("EmptyLatentImage", width=64, height=64)[0]} | inputs)
+    return stage
+
+
+def show(page, server, outputs, *kinds):
+    """Opens a graph in a new tab, with the nodes of these `kinds` side by side at full size, and the others out of view."""
+    graph = workflow(server.schemas, outputs, "")
+    for saved in graph["nodes"]:
+        saved["pos"] = [450 * kinds.index(saved["type"]), 0] if saved["type"] in kinds else [saved["pos"][0], 5000]
+    graph["extra"]["ds"] = {"scale": 1, "offset": [120, 150]}
+    load(page, graph)
+
+
+def on_node(page, kind, code):
+    """Runs JavaScript in which `node` is the first node of this kind."""
+    return page.evaluate(f"(kind) => {{ const [node] = app.canvas.graph.findNodesByType(kind); {code} }}", kind)
+
+
+def change(page, kind, code):
+    """The same, as one step of undo."""
+    on_node(page, kind, f"app.canvas.emitBeforeChange(); {code}; app.canvas.emitAfterChange(); app.canvas.setDirty(true, true)")
+
+
+def set_widget(page, kind, name, value):
+    change(page, kind, f"node.widgets.find(({{ name }}) => name == {name!r}).value = {value!r}")
+
+
+def run(page, meanwhile=lambda: None):
+    """Presses Run, waits for the end, and gives the prompt's id. `meanwhile` is called once the run is queued."""
+    page.evaluate("() => app.api.addEventListener('execution_success', ({ detail }) => (window.ran = detail), { once: true })")
+    with page.expect_response("**/api/prompt") as queued:
+        page.evaluate("() => app.queuePrompt(0)")
+    prompt_id = queued.value.json()["prompt_id"]
+    meanwhile()
+    page.wait_for_function("(id) => window.ran?.prompt_id == id", arg=prompt_id, timeout=90_000)
+    return prompt_id
+
+
+def reload(page):
+    # The host saves a changed workflow after half a second.
+    page.wait_for_timeout(1000)
+    known = len(page.errors)
+    page.reload()
+    wait_until_ready(page)
+    # The stock page logs errors of its own while it starts.
+    page.errors[known:] = [error for error in page.errors[known:] if "figd" in error]

@@ -1,53 +1,53 @@
-import { addPanel, element, shape } from "./dom.js";
+/** One energy on the result panel: bars for before and after, and its course if it was measured in several steps. */
+import { div, element, shape } from "./dom.js";
 
 // Each is legible on both the light and the dark theme.
 const COLORS = ["#e8833a", "#3d9be9", "#43ad67", "#d45fb5", "#b59b1c", "#8f7ff0"];
-const PLOT_HEIGHT = 100;
-const WINDOW_HEIGHT = 5;
 
-const charts = new WeakMap();
-const figure = (value) => Number(value.toPrecision(3));
-const colorOf = (index) => COLORS[index % COLORS.length];
+const figure = (value) => String(Number(value.toPrecision(3)));
 
-/** Energies have units of their own, so each line is drawn against its first value. */
-function plot({ steps, lines }) {
-  const relative = lines.map(({ points }) => points.map(([step, value]) => [step, value / (points[0][1] || 1)]));
-  const top = 1.08 * Math.max(1, ...relative.flat().map(([, value]) => value));
-  const height = PLOT_HEIGHT + WINDOW_HEIGHT * lines.length;
-  const svg = shape("svg", { viewBox: `0 0 ${steps || 1} ${height}`, preserveAspectRatio: "none" });
-  svg.append(shape("line", { class: "figd-axis", x2: steps, y1: PLOT_HEIGHT, y2: PLOT_HEIGHT }));
-  lines.forEach(({ window: [first, last] }, index) => {
-    const color = colorOf(index);
-    const points = relative[index].map(([step, value]) => `${step + 0.5},${PLOT_HEIGHT * (1 - value / top)}`);
-    // The first point is doubled so that a single step shows as a dot.
-    svg.append(shape("polyline", { points: [...points.slice(0, 1), ...points].join(" "), stroke: color }));
-    if (first === undefined) return;
-    const y = PLOT_HEIGHT + WINDOW_HEIGHT * index + 1;
-    svg.append(shape("rect", { x: first, width: last + 1 - first, y, height: WINDOW_HEIGHT - 1.5, fill: color }));
-  });
-  return svg;
+function verdict(before, after, pushesAway) {
+  const percent = Math.round((100 * Math.abs(after - before)) / Math.abs(before));
+  const change = after > 0 && after < before ? Math.min(percent, 99) : percent;
+  if (after === before || change === 0) return "unchanged";
+  const amount = Number.isFinite(change) ? `${change}% ` : "";
+  return after < before ? `${amount}closer` : `${amount}further${pushesAway ? ", as asked" : ""}`;
 }
 
-function legend({ name, points }, index) {
-  const mark = element("span", { className: "figd-mark" });
-  mark.style.background = colorOf(index);
-  const values = points.length ? `${figure(points[0][1])} → ${figure(points.at(-1)[1])}` : "";
-  return element("div", { className: "figd-legend" }, mark, element("span", {}, name), element("span", {}, values));
+function bar(label, value, longest) {
+  const fill = div(`figd-fill figd-${label === "before" ? "before" : "after"}`);
+  fill.style.width = `${(100 * Math.max(0, value)) / (longest || 1)}%`;
+  return [div("figd-faint", label), div("figd-track", fill), div("figd-figure", figure(value))];
 }
 
-export function chartOf(node) {
-  if (!charts.has(node)) {
-    const hint = element("div", { className: "figd-hint" }, "Each energy is charted here while it guides.");
-    const panel = element("div", { className: "figd-panel figd-chart" }, hint);
-    addPanel(node, "figd_chart", panel, 170);
-    // Early versions of Nodes 2.0 read a node's widgets only when it is added, and miss a panel that comes later.
-    if (node.graph && LiteGraph.vueNodesMode) setTimeout(() => panel.isConnected || node.graph?.onNodeAdded?.(node), 200);
-    charts.set(node, {
-      draw(chart) {
-        const warnings = chart.warnings.map((text) => element("div", { className: "figd-warning" }, text));
-        panel.replaceChildren(...warnings, ...(chart.lines.length ? [plot(chart)] : []), ...chart.lines.map(legend));
-      },
-    });
+/** It fills its own range, as the bars give the size of the change and some energies only ever move by a few percent. */
+function course(points) {
+  const values = points.map(([, value]) => value);
+  const [low, high, first, last] = [Math.min(...values), Math.max(...values), points[0][0], points.at(-1)[0]];
+  const place = ([step, value]) => `${(step - first) / (last - first)},${high === low ? 0.5 : (high - value) / (high - low)}`;
+  const line = shape("polyline", { points: points.map(place).join(" ") });
+  return div(
+    "figd-course",
+    div("figd-scale", div("", figure(high)), div("", figure(low))),
+    div("figd-plot", shape("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none" }, line)),
+    div("figd-steps", div("", `step ${first}`), div("", `step ${last}`)),
+  );
+}
+
+export function chart({ name, points, when, pushes_away }, index, running) {
+  const made = div("figd-energy");
+  made.style.setProperty("--figd-color", COLORS[index % COLORS.length]);
+  const heading = (text) => div("figd-heading", element("b", {}, `${name}: ${text}`), div("figd-faint", when));
+  if (!points.length) {
+    made.append(heading(running ? "still to come" : "not measured"));
+    return made;
   }
-  return charts.get(node);
+  const [[first, before], [last, after]] = [points[0], points.at(-1)];
+  const longest = Math.max(before, after);
+  made.append(
+    heading(verdict(before, after, pushes_away)),
+    div("figd-bars", ...bar("before", before, longest), ...bar(running ? "now" : "after", after, longest)),
+  );
+  if (last > first) made.append(course(points));
+  return made;
 }

@@ -5,17 +5,11 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
+export const div = (className, ...children) => element("div", { className }, ...children);
+
 export function shape(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
   made.append(...children);
   return made;
-}
-
-/** Shows `content` on a node, and keeps it out of both the saved workflow and the prompt. */
-export function addPanel(node, name, content, height) {
-  content.style.minHeight = `${height - 20}px`;
-  const widget = node.addDOMWidget(name, name, content, { serialize: false, getMinHeight: () => height });
-  widget.serialize = false;
-  node.setSize([Math.max(node.size[0], 300), Math.max(node.size[1], node.computeSize()[1])]);
 }

@@ -1,31 +1,34 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
-import { chartOf } from "./chart.js";
 import { element } from "./dom.js";
 import { addPaletteEditor } from "./palette.js";
+import { refreshPanels } from "./panel.js";
+import { addResultPanel } from "./result.js";
+import { followRuns } from "./runs.js";
 
-/** Inside subgraphs, an id is a path such as "12:5". */
-function findNode(id) {
-  let graph = app.rootGraph ?? app.graph;
-  let node;
-  for (const part of String(id).split(":")) {
-    node = graph?.getNodeById(part);
-    graph = node?.subgraph;
-  }
-  return node;
-}
+const GUIDING = "After a run, this shows how much closer each energy brought the picture.";
+const FUSING = "After a run, this says what was done.";
+// Heights in pixels. A new node gets the usual one, and a saved node is enlarged only if it lacks the least.
+const RESULT_PANELS = {
+  FIGD_KSampler: { least: 200, hint: GUIDING },
+  FIGD_ApplyGuidance: { least: 80, usual: 200, hint: GUIDING, idle: "No sampler took a step with this model in the last run." },
+  FIGD_FuseSources: { least: 60, usual: 100, hint: FUSING },
+  FIGD_MergeEdit: { least: 60, usual: 100, hint: FUSING },
+  FIGD_JointSourceFusion: { least: 60, hint: FUSING },
+};
 
 app.registerExtension({
   name: "figd",
   setup() {
     document.head.append(element("link", { rel: "stylesheet", href: new URL("figd.css", import.meta.url).href }));
-    api.addEventListener("figd.chart", ({ detail }) => {
-      const node = findNode(detail.node);
-      if (node) chartOf(node).draw(detail);
-    });
+    followRuns(refreshPanels);
+    api.addEventListener("graphChanged", refreshPanels);
+    app.canvas.canvas.addEventListener("litegraph:set-graph", refreshPanels);
   },
+  afterConfigureGraph: refreshPanels,
   nodeCreated(node) {
-    if (node.comfyClass === "FIGD_KSampler") chartOf(node);
+    if (node.comfyClass in RESULT_PANELS) addResultPanel(node, RESULT_PANELS[node.comfyClass]);
     if (node.comfyClass === "FIGD_PaletteEnergy") addPaletteEditor(node);
+    refreshPanels();
   },
 });

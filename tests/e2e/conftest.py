@@ -10,7 +10,7 @@ from tools import examples, pictures
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome", "chrome"))), None)
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=15_000)
 
 
 @pytest.fixture(scope="module")
@@ -28,5 +28,17 @@ def classic(browser, server):
 
 
 @pytest.fixture(scope="module", params=["classic", "nodes 2.0"])
-def page(request, browser, server, classic):
-    return classic if request.param == "classic" else opened(browser, server, server.url, vue=True)
+def renderer(request, browser, server):
+    settings = {"Comfy.Workflow.Persist": True, "Comfy.VersionCompatibility.DisableWarnings": True}
+    page = opened(browser, server, server.url, request.param != "classic", settings)
+    page.set_viewport_size({"width": 1200, "height": 800})
+    yield page
+    page.close()
+
+
+@pytest.fixture
+def page(renderer):
+    """A page in each renderer, on which no test may cause an error."""
+    renderer.errors.clear()
+    yield renderer
+    assert not renderer.errors

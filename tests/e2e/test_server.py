@@ -1,6 +1,7 @@
 """Through the real server and its executor."""
 
 import asyncio
+import json
 
 import aiohttp
 import pytest
@@ -71,7 +72,8 @@ def test_progress_previews_and_the_chart_arrive_and_a_cancel_leaves_no_trace(ser
             while not kinds >= {"preview", "progress", "points"}:
                 message = await socket.receive(120)
                 event = message.json() if message.type == aiohttp.WSMsgType.TEXT else {"type": "preview"}
-                kinds.add("points" if event["type"] == "figd.chart" and event["data"]["lines"][-1]["points"] else event["type"])
+                charted = event["type"] == "figd.result" and json.loads(event["data"]["result"])["lines"][-1]["points"]
+                kinds.add("points" if charted else event["type"])
             server.request("/interrupt", {})
         return queued
 

@@ -10,8 +10,12 @@ VALUES = "() => Object.fromEntries(app.graph.nodes.map((n) => [n.id, [n.type, n.
 
 
 def is_ours(message):
-    """The stock page asks for files that a bare server lacks, and for other sites, which this server forbids."""
-    return "figd" in message.location["url"] or not re.search("Failed to load resource|Content Security Policy", message.text)
+    """The stock page asks for files that a bare server lacks, and for other sites, which this server forbids.
+
+    The minimap of older pages complains when a subgraph is opened.
+    """
+    stock = "Failed to load resource|Content Security Policy|listeners for graph that was never set up"
+    return "figd" in message.location["url"] or not re.search(stock, message.text)
 
 
 def wait_until_ready(page):

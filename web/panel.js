@@ -9,11 +9,11 @@ const panels = new WeakMap();
 
 /** As over the host's text boxes, the wheel zooms, unless the panel was clicked and has more to show. */
 function passWheelOn(content) {
-  const scrolls = () => content.scrollHeight > content.clientHeight;
-  // Nodes 2.0 reads this mark, and passes the wheel on by itself.
-  content.addEventListener("pointerenter", () => (content.dataset.captureWheel = scrolls()));
+  // Nodes 2.0 reads this mark too.
+  content.addEventListener("focusin", () => (content.dataset.captureWheel = content.scrollHeight > content.clientHeight));
+  content.addEventListener("focusout", () => delete content.dataset.captureWheel);
   content.addEventListener("wheel", (event) => {
-    if (LiteGraph.vueNodesMode || (scrolls() && content.contains(document.activeElement) && !event.ctrlKey)) return;
+    if (content.dataset.captureWheel === "true" && !event.ctrlKey) return;
     event.preventDefault();
     app.canvas.processMouseWheel(event);
   });
@@ -24,7 +24,8 @@ function passWheelOn(content) {
  * It scrolls and never resizes the node. `draw(ids)` brings it up to date, given the node's ids in a prompt.
  */
 export function addPanel(node, content, { least, usual = least }, draw) {
-  const panel = div("figd-panel", content);
+  // The second class lets it fill its node in early versions of Nodes 2.0.
+  const panel = div("figd-panel widget-expands", content);
   panel.style.minHeight = `${least - 2 * MARGIN}px`;
   content.tabIndex = -1;
   passWheelOn(content);

@@ -153,6 +153,8 @@ def test_a_run_resizes_no_node_and_the_wheel_zooms_over_the_panel(page, server):
     fused = node("FIGD_FuseSources", image_a=source, balance=0.8)[0]
     show(page, server, [node("PreviewImage", images=fused)[0]], "FIGD_FuseSources")
     expect(panel(page)).to_be_visible()
+    # Nodes 2.0 measures a new node some frames after it has drawn it.
+    page.wait_for_timeout(500)
     sizes = page.evaluate(SIZES)
     run(page)
     expect(panel(page)).to_contain_text("'balance' did nothing")

@@ -9,25 +9,34 @@ from ..energies.embedding import IMAGE_WINDOW, TEXT_WINDOW, image_similarity, te
 from ..energies.style import STYLE_WINDOW, style
 from ..host.library import as_network
 from .images import to_reference
-from .node import NetworkSocket, Node, number
-from .terms import ENERGIES, chained, energy_output, ignore_input, term_inputs, tower_input
+from .node import NetworkSocket, number
+from .terms import EnergyNode, chained, energy_output, ignore_input, term_inputs, tower_input
 
 
-class StyleEnergy(Node):
+def _check_text(text: str) -> None:
+    if not text.strip():
+        raise ValueError("'text' is empty. Describe what the picture should show, or bypass this node.")
+
+
+class StyleEnergy(EnergyNode):
     """Paints the picture with the strokes, texture and colours of a reference, and keeps its subject.
 
     Expect the reference's surface and colours, not its painter's way of drawing things. A `weight` of 0.3 is a light touch,
-    and 3 a full repainting. The strokes are laid when the window ends, so leave `end_percent` at 1. A `start_percent` below 0.5
-    also lets the model draw with the reference's colours. Connect `detector` for portraits, and use `ignore` to leave out a frame or a signature.
+    and 3 a full repainting. The strokes are laid at `end_percent`, so leave that at 1. A `start_percent` below 0.5
+    also lets the model draw with the reference's colours. Connect `detector` for portraits, and use
+    `ignore` to leave out a frame or a signature.
     """
 
-    TITLE, GROUP = "Style Energy", ENERGIES
+    TITLE = "Style Energy"
+    SEARCH = ("style transfer", "reference", "style reference", "painting", "restyle", "guided style")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
         return [
             tower_input("VGG-16 paints best. CLIP and DINOv2 work too."),
-            io.Image.Input("image", tooltip="The style. A batch counts as one pooled style."),
+            io.Image.Input(
+                "image", tooltip="The reference whose style to take, such as a painting. Several pictures mix into one style."
+            ),
             ignore_input(),
             number("color", 1.0, 0, 1, "How far the reference's colours come along. 0 keeps the prompt's."),
             *term_inputs(STYLE_WINDOW),
@@ -45,44 +54,52 @@ class StyleEnergy(Node):
         return (chained(*terms, **term),)
 
 
-class TextEnergy(Node):
-    """Pulls toward what a text describes, as CLIP sees it, apart from the prompt.
+class TextEnergy(EnergyNode):
+    """Pulls the picture toward what a text describes, in addition to the prompt.
 
     It helps most with a mask, with a negative weight, or on a model that ignores the words. A text that is too long for
     the network is refused, not cut.
     """
 
-    TITLE, GROUP = "Text Energy", ENERGIES
+    TITLE = "Text Energy"
+    SEARCH = ("clip guidance", "guided by text", "prompt")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
         return [
-            NetworkSocket.Input("network", tooltip="A CLIP or SigLIP model with its text encoder."),
+            NetworkSocket.Input("network", tooltip="A CLIP or SigLIP model, from Load Energy Network."),
             io.String.Input("text", default="a sunflower", multiline=True, tooltip="What the picture should show."),
             *term_inputs(TEXT_WINDOW),
         ], [energy_output()]
 
     @classmethod
+    def validate_inputs(
+        cls, start_percent: float | None = None, end_percent: float | None = None, text: str | None = None
+    ) -> bool | str:
+        return cls.problem(_check_text, text=text) or cls.window_problem(start_percent, end_percent) or True
+
+    @classmethod
     def run(cls, network: Any, text: str, **term: Any) -> tuple[Any, ...]:
-        if not text.strip():
-            raise ValueError("'text' is empty. Describe what the picture should show, or bypass this node.")
+        _check_text(text)
         embedding = network.part("text")(text)
         return (chained(text_distance(network.part("embedding"), embedding), **term),)
 
 
-class ImageEnergy(Node):
-    """Pulls toward the content of a reference, but not its layout.
+class ImageEnergy(EnergyNode):
+    """Pulls the picture toward what a reference shows, without copying its layout.
 
-    It works with an empty prompt too, and brings some of the reference's colours along. Lower the weight if the picture turns busy. For the layout, use Map Energy.
+    It works with an empty prompt too, and brings some of the reference's colours along. Lower the weight if the
+    picture turns busy. For the layout, use Map Energy.
     """
 
-    TITLE, GROUP = "Image Similarity Energy", ENERGIES
+    TITLE = "Image Similarity Energy"
+    SEARCH = ("reference", "reference image", "image prompt", "guided by image")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
         return [
-            tower_input("An image encoder, such as DINOv2 or CLIP."),
-            io.Image.Input("image", tooltip="What the picture should resemble. A batch counts as one pooled target."),
+            tower_input("The network that judges likeness, such as DINOv2 or CLIP."),
+            io.Image.Input("image", tooltip="What the picture should resemble. Several pictures mix into one goal."),
             ignore_input(),
             *term_inputs(IMAGE_WINDOW),
         ], [energy_output()]

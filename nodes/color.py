@@ -12,12 +12,12 @@ from ..imaging.color_text import parse_colors
 from ..imaging.palettes import main_colors, snap, swatch, without_black_ground
 from .images import from_image, to_image, to_reference
 from .node import EnergySocket, Node, number
-from .terms import ENERGIES, Chain, chained, energy_output, ignore_input, term_inputs, to_terms
+from .terms import Chain, EnergyNode, chained, energy_output, ignore_input, term_inputs, to_terms
 
 BLACK_GROUND = "the pure black around 'image' was taken for a transparent ground, and left out. Connect Load Image's MASK to 'ignore' to be exact."
 
 
-class PaletteEnergy(Node):
+class PaletteEnergy(EnergyNode):
     """Gives the picture a set of colours in given shares, typed or taken from a picture. Needs no network.
 
     Colours without a share split what the others leave. Include a dark and a light colour, or the picture loses its
@@ -25,7 +25,8 @@ class PaletteEnergy(Node):
     for a palette per region. For exact colours, add Snap to Palette after VAE Decode.
     """
 
-    TITLE, GROUP = "Palette Energy", ENERGIES
+    TITLE = "Palette Energy"
+    SEARCH = ("color", "color palette", "colour palette", "brand colors", "color reference", "guided color")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
@@ -43,6 +44,14 @@ class PaletteEnergy(Node):
             energy_output(),
             io.Image.Output(display_name="swatch", tooltip="The colours that it took, each as wide as its share."),
         ]
+
+    @classmethod
+    def validate_inputs(
+        cls, start_percent: float | None = None, end_percent: float | None = None, colors: str | None = None, image: Any = False
+    ) -> bool | str:
+        # A connected image is None here, and takes the place of the text.
+        unreadable = image is not None and cls.problem(parse_colors, colors=colors)
+        return unreadable or cls.window_problem(start_percent, end_percent) or True
 
     @classmethod
     def run(
@@ -66,14 +75,13 @@ class SnapPalette(Node):
     """
 
     TITLE = "Snap to Palette"
+    SEARCH = ("color quantize", "colour", "posterize", "exact colors")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
         return [
             io.Image.Input("image", tooltip="The decoded picture."),
-            EnergySocket.Input(
-                "energy", tooltip="A chain that holds one or more Palette Energies. Other energies are passed over."
-            ),
+            EnergySocket.Input("energy", tooltip="The same energy as the sampler has. Only its palettes are used."),
             number("softness", 1.0, 0, 4, "How wide edges blend, in pixels. 0 leaves nothing but the exact colours."),
         ], [io.Image.Output(tooltip="The picture in the palette's colours.")]
 
@@ -100,14 +108,15 @@ class SnapPalette(Node):
         return (result if alpha is None else torch.cat([result, alpha.movedim(1, -1)], -1),)
 
 
-class KeepEnergy(Node):
+class KeepEnergy(EnergyNode):
     """Keeps a picture's colours where they are, while a second pass, an upscaler or an inpaint adds detail. Needs no network.
 
     With no `image`, it keeps the picture that the sampler starts from. So one Apply FIGD Guidance follows every tile of an
     upscaler and every crop of a detailer. Raise `scale` to leave the model more freedom.
     """
 
-    TITLE, GROUP = "Keep Colours Energy", ENERGIES
+    TITLE = "Keep Colours Energy"
+    SEARCH = ("color", "color match", "keep colors", "color drift", "color fix")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:

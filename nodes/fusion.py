@@ -58,6 +58,7 @@ class FuseSources(Node):
     """
 
     TITLE, GROUP = "Fuse Sources", FUSION
+    SEARCH = ("hdr", "exposure bracket", "focus stack", "infrared", "composite")
     HAS_PANEL = True
 
     @classmethod
@@ -138,6 +139,7 @@ class MergeEdit(Node):
     """
 
     TITLE, GROUP = "Merge Edit", FUSION
+    SEARCH = ("kontext", "qwen edit", "paste back", "color drift")
     HAS_PANEL = True
 
     @classmethod

@@ -16,13 +16,14 @@ SEAM = 12.5  # percent: eight latent cells at 512 px, which gives a model room t
 
 
 class JointSourceFusion(Node):
-    """Makes a model sample pictures that agree with fused sources, healing their seams and gaps.
+    """Lets a model repaint the seams and gaps of a picture from Fuse Sources.
 
     Connect both outputs to a sampler, and its result to Fusion Decode. Below a fidelity of about 0.5, prompts and energies
     reshape the picture. A model can invent detail, so never use the result for diagnosis or as evidence.
     """
 
     TITLE, GROUP = "Joint Source Fusion", FUSION
+    SEARCH = ("composite", "heal seams", "harmonize")
     HAS_PANEL = True
 
     @classmethod
@@ -43,12 +44,12 @@ class JointSourceFusion(Node):
                 0.0,
                 0,
                 16,
-                "The most to sample at. 0 is the model's own size. Fusion Decode restores the full size.",
+                "The largest size at which the model paints. 0 is the model's own size. Fusion Decode restores the full size.",
             ),
             io.Combo.Input(
                 "method",
                 options=list(fusing.METHODS),
-                tooltip="Leave it at 'posterior'. 'as printed' is the plain sum of scores, which gives the sources' average.",
+                tooltip="Leave it at 'posterior'. 'as printed' only averages the sources, and is here for comparison.",
             ),
             io.Float.Input(
                 "seam",
@@ -84,6 +85,7 @@ class FusionDecode(Node):
     """
 
     TITLE, GROUP = "Fusion Decode", FUSION
+    SEARCH = ("vae decode", "restore detail")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:

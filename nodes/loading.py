@@ -9,13 +9,14 @@ from .node import NetworkSocket, Node
 
 
 class LoadNetwork(Node):
-    """Loads a network from models/figd or models/clip_vision, whatever its file is called.
+    """Loads a network with which an energy judges pictures, from models/figd or models/clip_vision.
 
-    VGG-16 serves Style; CLIP or SigLIP serves Text and Image Similarity; DINOv2 serves Image Similarity and Map; Face ID needs AuraFace
-    and YuNet. Nothing is downloaded unless you pick a `download` entry, and Cancel stops it. Only the layers that a graph uses reach the GPU.
+    Style needs VGG-16. Text needs CLIP or SigLIP. Image Similarity takes those or DINOv2, and Map takes DINOv2. Face ID needs
+    AuraFace and YuNet. The file may have any name. Nothing is downloaded unless you pick a `download` entry, and Cancel stops it.
     """
 
     TITLE = "Load Energy Network"
+    SEARCH = ("vgg", "clip", "dinov2", "face detector")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:

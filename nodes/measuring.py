@@ -14,22 +14,25 @@ from .terms import Chain, to_terms
 
 
 class Measure(Node):
-    """Scores a batch of pictures by energies, and sorts it best first.
+    """Sorts a batch of pictures by how close each is to the energies' goals, best first.
 
-    For best-of-N, sample a batch and take the first picture with Image From Batch. An energy that also guided the
-    pictures flatters them, so compare settings with another network.
+    To keep the best of several, sample a batch and take the first picture with Image From Batch. Guided pictures always
+    score well on the energy that guided them, even when they look worse. So to compare settings, score with another network.
     """
 
     TITLE = "Measure Energy"
+    SEARCH = ("score", "rank", "best of batch")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
         return [
             io.Image.Input("image", tooltip="The pictures to score."),
-            EnergySocket.Input("energy", tooltip="What to score by. Weights and masks count; windows do not."),
+            EnergySocket.Input(
+                "energy", tooltip="What to score by. Weights and masks count; start_percent and end_percent do not."
+            ),
         ], [
-            io.Image.Output(tooltip="The batch, lowest energy first."),
-            io.String.Output(display_name="report", tooltip="Each picture's energies, in that order."),
+            io.Image.Output(tooltip="The batch, best first."),
+            io.String.Output(display_name="report", tooltip="Each picture's scores, in that order. Lower is better."),
         ]
 
     @classmethod

@@ -1,5 +1,6 @@
 """What every node shares: its id, its category, bounds on its inputs, and errors that name it."""
 
+from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, ClassVar
 
@@ -41,6 +42,20 @@ class Node(io.ComfyNode):
     @classmethod
     def run(cls, *args: Any, **inputs: Any) -> tuple[Any, ...]:
         raise NotImplementedError
+
+    @classmethod
+    def problem(cls, check: Callable[..., object], **values: Any) -> str | None:
+        """For `validate_inputs`: what `check(*values)` refuses. `run` makes the same check, for values that come by a link.
+
+        ComfyUI gives None for those, and leaves the bounds of the others to whoever validates them.
+        """
+        try:
+            _check_bounds(cls.sockets()[0], values)
+            if None not in values.values():
+                check(*values.values())
+        except ValueError as error:
+            return str(error)
+        return None
 
     @classmethod
     def define_schema(cls) -> io.Schema:

@@ -13,11 +13,11 @@ from ..host.library import as_network
 from ..host.memory import load
 from ..imaging.reference import Reference
 from .images import from_image, to_reference
-from .node import NetworkSocket, Node, number
-from .terms import ENERGIES, chained, energy_output, ignore_input, term_inputs, tower_input
+from .node import NetworkSocket, number
+from .terms import EnergyNode, chained, energy_output, ignore_input, term_inputs, tower_input
 
 
-class FaceEnergy(Node):
+class FaceEnergy(EnergyNode):
     """Pulls the face in the picture toward a person, in whatever pose it has.
 
     The prompt must make a face: steps in which none is found are skipped, and counted in the report. For two people, chain
@@ -25,7 +25,8 @@ class FaceEnergy(Node):
     In a photo of several people it takes the largest face: paint over the others and connect that mask to `ignore`.
     """
 
-    TITLE, GROUP = "Face ID Energy", ENERGIES
+    TITLE = "Face ID Energy"
+    SEARCH = ("face reference", "identity", "likeness", "portrait", "guided face")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
@@ -44,14 +45,15 @@ class FaceEnergy(Node):
         return chained(identity(recogniser, finder, faces), **term), from_image(faces)
 
 
-class MapEnergy(Node):
-    """Pulls toward the layout of a reference, as a parser, a depth network or DINOv2 sees it.
+class MapEnergy(EnergyNode):
+    """Pulls the picture toward the layout of a reference photo.
 
-    A parser keeps where the hair, eyes and mouth are; a depth network keeps shapes; DINOv2 keeps shapes and much of the
-    look. A reference of another aspect is fitted inside the picture, and the margins stay free.
+    The network decides what is kept. A face parser keeps where the hair, eyes and mouth are; a depth network keeps shapes;
+    DINOv2 keeps shapes and much of the look. A reference of another shape is fitted inside the picture, and the margins stay free.
     """
 
-    TITLE, GROUP = "Map Energy (parsing, depth, layout)", ENERGIES
+    TITLE = "Map Energy (parsing, depth, layout)"
+    SEARCH = ("layout reference", "composition", "depth", "segmentation")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
@@ -60,7 +62,10 @@ class MapEnergy(Node):
             io.Image.Input("image", tooltip="A picture with the wanted layout: a photo, not a ready-made map."),
             NetworkSocket.Input("detector", optional=True, tooltip="YuNet, to compare only the two faces, wherever they are."),
             *term_inputs(MAP_WINDOW),
-        ], [energy_output(), io.Image.Output(display_name="map", tooltip="The reference's map, in false colour.")]
+        ], [
+            energy_output(),
+            io.Image.Output(display_name="map", tooltip="The layout that the network sees in the reference, to preview."),
+        ]
 
     @classmethod
     def run(cls, network: Any, image: Tensor, detector: Any = None, **term: Any) -> tuple[Any, ...]:
@@ -74,7 +79,7 @@ class MapEnergy(Node):
         return chained(made, **term), from_image(map_picture(mapper, reference, load(mapper)))
 
 
-class SketchEnergy(Node):
+class SketchEnergy(EnergyNode):
     """Pulls the picture's edges onto the lines of a drawing or a photo. Needs no network.
 
     It gives rough control of the layout on a model that has no ControlNet. Check the `lines` output: a drawing's strokes
@@ -82,13 +87,18 @@ class SketchEnergy(Node):
     stays free. Raise the weight for a closer, plainer result.
     """
 
-    TITLE, GROUP = "Sketch Energy", ENERGIES
+    TITLE = "Sketch Energy"
+    SEARCH = ("scribble", "line art", "edges", "drawing", "guided by sketch")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
         return [
             io.Image.Input("image", tooltip="A drawing in any ink on any paper, a logo, or a photo."),
-            NetworkSocket.Input("network", optional=True, tooltip="A line drawing network, in place of the plain edge filter."),
+            NetworkSocket.Input(
+                "network",
+                optional=True,
+                tooltip="A network that turns photos into line drawings. Without one, plain edges are used.",
+            ),
             ignore_input(),
             *term_inputs(SKETCH_WINDOW),
         ], [energy_output(), io.Image.Output(display_name="lines", tooltip="The lines that it will follow.")]
@@ -100,31 +110,32 @@ class SketchEnergy(Node):
         return chained(sketch(lines, drawer), **term), from_image(lines.image)
 
 
-class RestoreEnergy(Node):
-    """Makes a picture that agrees with a small, blurred, grey or partly masked one.
+class RestoreEnergy(EnergyNode):
+    """Makes a full picture from a small, blurred, grey or partly masked one.
 
-    To inpaint, pick `none` and give a mask of what to keep. For a colour layout, pick `downscale` with an amount of 32 or
-    more. The result can be no sharper than the model's VAE.
+    To inpaint, pick `none` and give a mask of what to keep. To follow only a rough layout of colours, pick `downscale` with
+    an `amount` of 32 or more. The result can be no sharper than the model's VAE.
     """
 
-    TITLE, GROUP = "Restoration Energy", ENERGIES
+    TITLE = "Restoration Energy"
+    SEARCH = ("colorize", "colourise", "deblur", "upscale", "restore")
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
         return [
-            io.Image.Input("image", tooltip="What was observed, at any size."),
+            io.Image.Input("image", tooltip="The small, blurred or grey picture to restore. Any size will do."),
             io.Combo.Input(
                 "degradation",
                 options=list(DEGRADATIONS),
                 default="downscale",
-                tooltip="What it lacks: 'downscale' upscales or sets a colour layout, 'grayscale' colourises, 'none' with a mask inpaints.",
+                tooltip="What is wrong with it. Pick 'downscale' to upscale, 'blur' to sharpen, 'grayscale' to colourise, or 'none' with a mask to inpaint.",
             ),
             number(
                 "amount",
                 8.0,
                 1,
                 256,
-                "The factor of the downscale, or the radius of the blur, in pixels of the new picture.",
+                "With 'downscale': how many times smaller it is than the new picture. With 'blur': the radius, in the new picture's pixels.",
                 0.5,
             ),
             *term_inputs(RESTORE_WINDOW),

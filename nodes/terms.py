@@ -8,10 +8,28 @@ from torch import Tensor
 
 from ..energies.term import Term, Window
 from .images import is_placeholder, to_mask
-from .node import EnergySocket, NetworkSocket, number
+from .node import EnergySocket, NetworkSocket, Node, number
 
-ENERGIES = "FIGD/energies"
 Chain = Sequence[dict[str, Any]]
+
+
+def check_window(start: float, end: float, name: str = "this energy") -> None:
+    if not 0 <= start < end <= 1:
+        raise ValueError(f"The window of {name}, {start:g} to {end:g}, is empty. Set 'start_percent' below 'end_percent'.")
+
+
+class EnergyNode(Node):
+    """A node that has `term_inputs`."""
+
+    GROUP = "FIGD/energies"
+
+    @classmethod
+    def window_problem(cls, start_percent: float | None, end_percent: float | None) -> str | None:
+        return cls.problem(check_window, start_percent=start_percent, end_percent=end_percent)
+
+    @classmethod
+    def validate_inputs(cls, start_percent: float | None = None, end_percent: float | None = None) -> bool | str:
+        return cls.window_problem(start_percent, end_percent) or True
 
 
 def tower_input(tooltip: str) -> Any:
@@ -22,7 +40,7 @@ def tower_input(tooltip: str) -> Any:
 
 def ignore_input() -> Any:
     return io.Mask.Input(
-        "ignore", optional=True, tooltip="Pixels of the reference to leave out. Load Image's MASK fits as it is."
+        "ignore", optional=True, tooltip="What to leave out of the reference picture. Connect Load Image's MASK as it is."
     )
 
 
@@ -37,13 +55,17 @@ def term_inputs(window: Window) -> list[Any]:
             "When it starts, from 0 (pure noise) to 1 (the finished picture). Earlier changes the layout more.",
         ),
         number("end_percent", window.end, 0, 1, "When it stops. Later changes the fine detail more."),
-        io.Mask.Input("mask", optional=True, tooltip="Where in the new picture the energy is measured and acts."),
-        EnergySocket.Input("energy", optional=True, tooltip="Earlier energies, to guide by together with this one."),
+        io.Mask.Input(
+            "mask", optional=True, tooltip="The part of the new picture that this energy acts on. By default, all of it."
+        ),
+        EnergySocket.Input("energy", optional=True, tooltip="Another energy node, to combine its goal with this one."),
     ]
 
 
 def energy_output() -> Any:
-    return EnergySocket.Output(display_name="energy", tooltip="For a FIGD sampler node, Measure Energy or the next energy.")
+    return EnergySocket.Output(
+        display_name="energy", tooltip="This goal, for FIGD KSampler, Apply FIGD Guidance, Measure Energy or another energy."
+    )
 
 
 def chained(
@@ -66,10 +88,7 @@ def to_terms(chain: Chain) -> list[Term]:
             term = Term.from_dict(entry)
         except TypeError as error:
             raise ValueError(f"'energy' holds an entry that is not a term ({error}). See docs/extending.md.") from error
-        if not 0 <= term.window.start < term.window.end <= 1:
-            raise ValueError(
-                f"The window of {term.name}, {term.window.start:g} to {term.window.end:g}, is empty. Set start_percent below end_percent."
-            )
+        check_window(*term.window, term.name)
         if is_placeholder(term.mask) and not term.helper:
             term = term._replace(notes=(*term.notes, "its mask is Load Image's unpainted placeholder, so it acts everywhere."))
         terms.append(term._replace(mask=to_mask(term.mask, "mask")))

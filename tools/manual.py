@@ -14,40 +14,60 @@ from .inprocess import boot, pack
 from .layout import DEV, ROOT
 from .workflow import WIDGET_TYPES
 
+ABOUT_ENERGY = (
+    "An *energy* is a goal for the picture, such as a style, a palette or a face, with a score for how far the picture is "
+    "from it. Lower is closer. While the picture forms, FIGD steers it toward a lower score. To use one, connect it to FIGD "
+    "KSampler or Apply FIGD Guidance. To use several, connect each to the next one's `energy` input."
+)
+PLAIN_TYPES = {"INT": "a number", "STRING": "text", "COMBO": "a list"}
+Row = tuple[str, str, str]  # a socket's name, what it takes or gives, and its tooltip
 
-def _row(entry: Any) -> str:
-    value = getattr(entry, "default", None)
+
+def _takes(entry: Any) -> str:
+    default = getattr(entry, "default", None)
     if entry.get_io_type() == "COMBO" and entry.id not in ("name", "sampler_name", "scheduler"):
-        value = value or entry.options[0]
-        value = ", ".join(f"**{option}**" if option == value else option for option in entry.options)
-    elif getattr(entry, "max", None) is not None and entry.id != "seed":
-        value = f"**{value:g}** ({entry.min:g} to {entry.max:g})"
-    else:
-        value = entry.get_io_type().replace(",", " or ") + (", optional" if entry.optional else "")
-    return f"| `{entry.id}` | {value} | {entry.tooltip} |"
+        # As code, since a choice may hold a comma.
+        return " / ".join(f"`{option}`" + " (default)" * (option == (default or entry.options[0])) for option in entry.options)
+    if getattr(entry, "max", None) is not None and entry.id != "seed":
+        return f"{entry.min:g} to {entry.max:g}, default {default:g}"
+    if entry.get_io_type() == "BOOLEAN":
+        return f"{'on' if default else 'off'} by default"
+    kinds = (PLAIN_TYPES.get(kind, kind) for kind in entry.get_io_type().split(","))
+    return " or ".join(kinds) + (", optional" if entry.optional else "")
 
 
-def _page(node: Any, heading: str) -> str:
+def _rows(node: Any) -> dict[str, list[Row]]:
     inputs, outputs = node.sockets()
-    lines = [
-        f"{heading} {node.TITLE}",
-        "",
-        inspect.getdoc(node) or "",
-        "",
-        f"Id: `{node.GET_SCHEMA().node_id}`",
-        "",
-        "| Input | Takes | What it does |",
-        "|---|---|---|",
-    ]
-    lines += [*map(_row, inputs), "", "| Output | What it is |", "|---|---|"]
-    return "\n".join([*lines, *(f"| `{entry.display_name or entry.get_io_type()}` | {entry.tooltip} |" for entry in outputs), ""])
+    return {
+        "Input": [(entry.id, _takes(entry), entry.tooltip) for entry in inputs],
+        "Output": [(entry.display_name or entry.get_io_type(), entry.get_io_type(), entry.tooltip) for entry in outputs],
+    }
+
+
+def _help_page(node: Any) -> str:
+    """It has no table, as ComfyUI's side panel is too narrow for one."""
+    rows = _rows(node)
+    parts = [inspect.getdoc(node) or ""]
+    if "Energy" in node.TITLE or any(name == "energy" for name, _, _ in rows["Input"]):
+        parts += ["## What is an energy?", ABOUT_ENERGY]
+    parts += ["## Inputs", *(f"**{name}**: {takes}<br>{tooltip}" for name, takes, tooltip in rows["Input"])]
+    parts += ["## Outputs", *(f"**{name}**<br>{tooltip}" for name, _, tooltip in rows["Output"])]
+    return "\n\n".join(parts) + "\n"
+
+
+def _section(node: Any) -> str:
+    parts = [f"## {node.TITLE}", inspect.getdoc(node) or "", f"Id: `{node.GET_SCHEMA().node_id}`"]
+    for side, rows in _rows(node).items():
+        lines = (f"| `{name}` | {kind} | {tooltip} |" for name, kind, tooltip in rows)
+        parts.append("\n".join([f"| {side} | Holds | Meaning |", "|---|---|---|", *lines]))
+    return "\n\n".join(parts)
 
 
 def pages() -> dict[Path, str]:
     nodes = pack("nodes").NODES
-    intro = "# Nodes\n\nEach node's help page in ComfyUI has the same text. Defaults are bold.\n\n"
-    reference = {ROOT / "docs" / "nodes.md": intro + "\n".join(_page(node, "##") for node in nodes)}
-    return reference | {ROOT / "web" / "docs" / node.GET_SCHEMA().node_id / "en.md": _page(node, "#") for node in nodes}
+    reference = ["# Nodes", "Each node's help page in ComfyUI has the same text.", ABOUT_ENERGY, *map(_section, nodes)]
+    helps = {ROOT / "web" / "docs" / node.GET_SCHEMA().node_id / "en.md": _help_page(node) for node in nodes}
+    return {ROOT / "docs" / "nodes.md": "\n\n".join(reference) + "\n"} | helps
 
 
 def sockets() -> dict[str, Any]:

@@ -4,10 +4,11 @@
  */
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
+import { watchQueueing } from "./queueing.js";
 
 const MOST_RUNS = 200; // that are remembered, over all tabs
 
-// By prompt id, in the order in which they started: { results: Map of node id to a list, ending }.
+// Both by prompt id. A run is { results: a list for each node id, ending }, and runs are in the order of their starts.
 const runs = new Map();
 const tabs = new Map();
 
@@ -37,15 +38,12 @@ export function resultsOf(ids) {
 }
 
 export function followRuns(onChange) {
-  const queuePrompt = api.queuePrompt;
-  // No event says which tab a prompt came from.
-  api.queuePrompt = async function (...given) {
+  watchQueueing(async (reply) => {
     const tab = frontTab();
-    const reply = await queuePrompt.apply(this, given);
-    tabs.set(reply.prompt_id, tab);
+    const queued = await reply.catch(() => null);
+    if (queued) tabs.set(queued.prompt_id, tab);
     onChange();
-    return reply;
-  };
+  });
 
   const on = (event, update) =>
     api.addEventListener(event, async ({ detail }) => {

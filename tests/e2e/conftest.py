@@ -30,8 +30,12 @@ def classic(browser, server):
 @pytest.fixture(scope="module", params=["classic", "nodes 2.0"])
 def renderer(request, browser, server):
     settings = {"Comfy.Workflow.Persist": True, "Comfy.VersionCompatibility.DisableWarnings": True}
+    # Without a GPU, drawing takes most of the tests' time.
+    settings |= {"LiteGraph.Canvas.MaximumFps": 15, "Comfy.Minimap.Visible": False, "Comfy.Graph.CanvasInfo": False}
     page = opened(browser, server, server.url, request.param != "classic", settings)
     page.set_viewport_size({"width": 1200, "height": 800})
+    page.emulate_media(reduced_motion="reduce")
+    page.set_default_timeout(15_000)
     yield page
     page.close()
 

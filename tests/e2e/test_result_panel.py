@@ -6,7 +6,6 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-import kit
 from browser_kit import VALUES, change, on_node, reload, run, set_widget, show, small_scene
 from tools.server import node
 
@@ -66,7 +65,7 @@ def test_the_panel_says_what_the_report_does_and_is_not_saved(page, server):
     ):
         expect(panel(page)).to_contain_text(re.compile(words))
     assert "figd_" not in page.evaluate("async () => JSON.stringify(await app.graphToPrompt())")
-    (png,) = (kit.BASE / "output").glob(f"{prefix}_*")
+    (png,) = (server.base / "output").glob(f"{prefix}_*")
     page.evaluate(
         "(bytes) => app.handleFile(new File([new Uint8Array(bytes)], 'made.png', { type: 'image/png' }))", list(png.read_bytes())
     )
@@ -97,14 +96,16 @@ def test_a_result_goes_to_the_tab_that_ran_and_stays_there(page, server, kind):
 
 def test_after_an_undo_the_next_run_is_shown(page, server):
     open_graph(page, server)
-    first = reported(server, run(page))
+    run(page)
+    expect(panel(page)).to_contain_text(FIGURES)
+    first = panel(page).text_content()
     change(page, SAMPLER, "node.title = 'Changed'")
     page.keyboard.press("Control+z")
     page.wait_for_function(f"() => app.graph.findNodesByType('{SAMPLER}')[0]?.title == 'FIGD KSampler'")
-    expect(panel(page)).to_contain_text(first)
+    expect(panel(page)).to_have_text(first)
     set_widget(page, SAMPLER, "seed", next(seeds))
     second = reported(server, run(page))
-    assert second != first
+    assert not second.search(first)
     expect(panel(page)).to_contain_text(second)
 
 

@@ -57,11 +57,60 @@ def test_the_documented_third_party_energy_runs_as_a_pack_of_its_own(server, sta
 
 
 def test_errors_reach_the_user_by_name(server, stage):
+    linked = node("PrimitiveString", value="red blurple")[0]
     with pytest.raises(Failed, match="Palette Energy: 'blurple' is not a colour"):
-        server.run([stage.decode(stage.guided(node("FIGD_PaletteEnergy", colors="red blurple")[0]))])
+        server.run([stage.decode(stage.guided(node("FIGD_PaletteEnergy", colors=linked)[0]))])
     outside = node("FIGD_LoadNetwork", name="../checkpoints/pocket.safetensors")[0]
     with pytest.raises(Failed, match="is not in models/figd"):
         server.run([stage.decode(stage.guided(node("FIGD_StyleEnergy", network=outside, image=GLASS)[0]))])
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "wrong", "message"),
+    [
+        ("FIGD_PaletteEnergy", {}, {"colors": "red blurple"}, "'blurple' is not a colour"),
+        ("FIGD_PaletteEnergy", {"end_percent": 0.3}, {"start_percent": 0.8}, "0.8 to 0.3, is empty"),
+        ("FIGD_KeepEnergy", {"end_percent": 0.3}, {"start_percent": 0.8}, "0.8 to 0.3, is empty"),
+        ("FIGD_KeepEnergy", {}, {"end_percent": 2.0}, "'end_percent' is 2.0; it must be from 0 to 1"),
+        ("FIGD_TextEnergy", {"network": node("FIGD_LoadNetwork", name="clip")[0]}, {"text": " "}, "'text' is empty"),
+        ("FIGD_Options", {"time_travel": 2}, {"travel_start": 0.9}, "The travel window is empty"),
+        ("FIGD_Options", {"method": "mpgd"}, {"inner_steps": 2}, "'mpgd' has no inner steps"),
+    ],
+)
+def test_a_typed_mistake_is_refused_before_the_run_and_a_linked_one_in_it(server, kind, right, wrong, message):
+    def queue(**inputs):
+        return server.queue(server.prompt([node("PreviewAny", source=node(kind, **right, **inputs)[0])[0]]))
+
+    with pytest.raises(Failed, match=f"custom_validation_failed.*{message}"):
+        queue(**wrong)
+    ((name, value),) = wrong.items()
+    primitive = {str: "PrimitiveString", float: "PrimitiveFloat", int: "PrimitiveInt"}[type(value)]
+    queued = queue(**{name: node(primitive, value=value)[0]})
+    with pytest.raises(Failed, match=message):
+        server.wait(queued)
+
+
+def test_unreadable_colours_are_no_mistake_when_an_image_takes_their_place(server):
+    (swatch,) = server.run([node("FIGD_PaletteEnergy", colors="blurple", image=node("EmptyImage", color=0xFF0000)[0])[1]])
+    assert swatch.mean((0, 1, 2)).tolist() == pytest.approx([1, 0, 0], abs=0.01)
+
+
+def test_every_pass_of_a_guided_model_reaches_its_own_node_even_from_the_cache(server, stage):
+    def guiding(colors):
+        return node(
+            "FIGD_ApplyGuidance", model=stage.inputs["model"], vae=stage.vae, energy=node("FIGD_PaletteEnergy", colors=colors)[0]
+        )[0]
+
+    twice, once = guiding("red"), guiding("blue")
+    first = stage.stock(model=twice, steps=3)
+    second = stage.stock(model=twice, steps=3, latent_image=first, denoise=0.5)
+    prompt = server.prompt([stage.saved(stage.stock(model=once, steps=3, latent_image=second, denoise=0.5))])
+    panels = [key for key, entry in prompt.items() if entry["class_type"] == "FIGD_ApplyGuidance"]
+    counts = {key: 2 if prompt[prompt[key]["inputs"]["energy"][0]]["inputs"]["colors"] == "red" else 1 for key in panels}
+    for _ in ("new", "cached"):
+        server.wait(queued := server.queue(prompt))
+        results = server.request(f"/figd/results/{queued}")
+        assert {key: len(results[key]) for key in panels} == counts
 
 
 def test_progress_previews_and_the_chart_arrive_and_a_cancel_leaves_no_trace(server, stage):

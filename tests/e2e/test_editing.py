@@ -1,5 +1,6 @@
-"""The palette editor, in headless Chromium against the real server."""
+"""Editing a graph: the palette editor, the search, the help and mistakes. In headless Chromium against the real server."""
 
+import pytest
 from playwright.sync_api import expect
 
 from browser_kit import change, on_node, reload, show
@@ -9,9 +10,12 @@ PALETTE = "FIGD_PaletteEnergy"
 THREE = "#ff0000, #00ff00, #0000ff"
 
 
+def show_palette(page, server, **inputs):
+    show(page, server, [node("PreviewAny", source=node(PALETTE, **inputs)[0])[0]], PALETTE)
+
+
 def open_editor(page, server, colors, count, **inputs):
-    swatch = node(PALETTE, colors=colors, **inputs)[1]
-    show(page, server, [node("PreviewImage", images=swatch)[0]], PALETTE)
+    show_palette(page, server, colors=colors, **inputs)
     swatches = page.locator(".figd-swatch")
     expect(swatches).to_have_count(count)
     return swatches
@@ -103,3 +107,62 @@ def test_what_a_user_types_stays_text(page, server):
     expect(page.locator(".figd-palette")).to_contain_text("'<img' is not a colour")
     expect(add_button(page)).to_be_disabled()
     assert page.locator(".figd-panel img").count() == 0
+
+
+def needs_setting(page, name, what):
+    if page.evaluate("(name) => app.extensionManager.setting.get(name)", name) is None:
+        pytest.skip(f"this version of ComfyUI has no {what}")
+
+
+@pytest.fixture
+def help_page(page, server):
+    show_palette(page, server)
+    on_node(page, PALETTE, "app.canvas.selectItems([node])")
+    page.get_by_test_id("info-button").dispatch_event("click")
+    return page.locator(".markdown-content")
+
+
+def test_the_help_fits_the_side_panel_and_says_what_an_energy_is(help_page):
+    expect(help_page).to_contain_text("How hard this energy pulls")
+    too_wide = "(help) => [help, ...help.querySelectorAll('*')].filter((each) => each.scrollWidth > each.clientWidth + 1).length"
+    assert help_page.evaluate(too_wide) == 0
+    expect(help_page).to_contain_text("An energy is a goal for the picture")
+
+
+def test_the_side_panel_leaves_our_panels_alone(page, help_page):
+    needs_setting(page, "Comfy.RightSidePanel.ShowErrorsTab", "side panel for a node's inputs")
+    width = page.locator(".figd-palette").bounding_box()["width"]
+    page.get_by_role("tab", name="Parameters").click()
+    side = page.get_by_test_id("properties-panel")
+    expect(side).to_contain_text("start_percent")
+    assert "figd_" not in side.inner_text()
+    assert page.locator(".figd-palette").bounding_box()["width"] == width
+
+
+def test_the_search_finds_our_nodes_by_an_artists_words(page, server):
+    if "search_aliases" not in server.schemas["KSampler"]:
+        pytest.skip("this version of ComfyUI searches only names")
+    wanted = {"guided": "FIGD KSampler", "style transfer": "Style Energy", "color": "Palette Energy", "reference": "Style Energy"}
+    page.evaluate("() => app.extensionManager.command.execute('Workspace.SearchBox.Toggle')")
+    try:
+        for words, title in wanted.items():
+            page.get_by_role("dialog").get_by_role("combobox").fill(words)
+            expect(page.get_by_role("option").filter(has_text=title)).to_be_visible()
+    finally:
+        page.keyboard.press("Escape")
+
+
+@pytest.mark.parametrize("linked", [False, True], ids=["typed", "linked"])
+def test_a_mistakes_message_is_in_view_at_once(page, server, linked):
+    needs_setting(page, "Comfy.RightSidePanel.ShowErrorsTab", "tab that hides the message")
+    start = 0.7 if linked else 0.8
+    show_palette(page, server, start_percent=start, end_percent=0.3)
+    if linked:
+        source = f"const n = app.graph.add(LiteGraph.createNode('PrimitiveFloat')); n.widgets[0].value = {start}"
+        change(page, PALETTE, f"{source}; n.connect(0, node, node.findInputSlot('start_percent'))")
+    page.evaluate("() => app.queuePrompt(0)")
+    expect(page.get_by_text(f"{start} to 0.3, is empty").first).to_be_in_viewport()
+    blamed = page.evaluate("() => Object.values(app.lastNodeErrors ?? {}).flatMap(({ errors }) => errors)")
+    assert {error["extra_info"]["input_name"] for error in blamed} == (set() if linked else {"start_percent", "end_percent"})
+    # The host logs a refused prompt.
+    page.errors[:] = [error for error in page.errors if "Prompt execution failed" not in error]

@@ -55,9 +55,10 @@ def fusing(target: Tensor, observed: Tensor, tau: Tensor, noise: Noise) -> Calla
 
     def fused(denoiser: Denoiser, x: Tensor, sigma: Tensor) -> Estimate:
         level = per_row(sigma, x)
-        alpha, odds = noise.alpha(level), shared * level**2
+        alpha, deviation = noise.alpha(level), noise.scale * level
+        odds = shared * deviation**2
         total = (alpha**2 + odds).clamp(min=1e-20)
-        lower = torch.where(shared > 0, noise.sigma(level * total.rsqrt()), level)
+        lower = torch.where(shared > 0, noise.sigma(deviation * total.rsqrt()), level)
         merged = torch.where(shared > 0, noise.alpha(lower) * (alpha * x + odds * observed) / total, x)
         estimate = denoiser(merged, lower.flatten())
         # A smooth switch from 1 to 0 as the noise ratio falls through the cell's own tau. A gentler one blurs.

@@ -2,101 +2,16 @@
 
 import math
 from itertools import pairwise
-from types import SimpleNamespace
 
 import pytest
 import torch
-from comfy.k_diffusion import sampling
 
-from comfyui_figd.energies.energy import Energy
-from comfyui_figd.energies.term import Term, Tuning, Window
 from comfyui_figd.samplers import nudge, posterior
-from comfyui_figd.samplers.guide import Guide, Inpainting
-from comfyui_figd.samplers.levels import Estimate, Noise, Schedule, Step, per_row, progress_at, ratio_at
+from comfyui_figd.samplers.guide import Inpainting
+from comfyui_figd.samplers.levels import Estimate, Noise, Schedule, Step, ratio_at
 from comfyui_figd.samplers.methods import METHODS, figd_paper, published
-from comfyui_figd.samplers.objective import PIXELS, Batch, Objective
-from comfyui_figd.samplers.options import Options
 from comfyui_figd.samplers.travel import renoise
-
-SHAPE = (1, 3, 8, 8)
-RATIOS = [*torch.logspace(1, -1.5, 16).tolist(), 0.0]
-TARGET = torch.linspace(-1, 1, 192).view(SHAPE)
-VARIANCE = torch.linspace(0.2, 2, 192).view(SHAPE)
-
-
-def randn(seed, *shape):
-    return torch.randn(*(shape or SHAPE), generator=torch.Generator().manual_seed(seed))
-
-
-def gaussian(y, s):
-    """E[x0 | x0 + s * noise = y] for x0 ~ N(0.3, VARIANCE)."""
-    return 0.3 + VARIANCE / (VARIANCE + s**2) * (y - 0.3)
-
-
-def mixture(y, s):
-    """The same for cells that are each N(-1, 0.1) or N(1, 0.1)."""
-    mean = torch.tanh(y / (0.1 + s**2))
-    return mean + 0.1 / (0.1 + s**2) * (y - mean)
-
-
-def distance(view):
-    return (view.image - TARGET).square().mean((1, 2, 3))
-
-
-def term_of(loss=distance, window=(0, 1), weight=0.7, **tuning):
-    return Term(Energy("distance", lambda canvas: loss), Window(*window), Tuning(lands=True, **tuning), weight)
-
-
-def make_guide(method, noise=None, ratios=RATIOS, term=None, inpainting=None, **options):
-    noise = noise or Noise()
-    schedule = Schedule([noise.sigma(s) for s in ratios], noise)
-    objective = Objective([term or term_of()], PIXELS, Batch(torch.zeros(SHAPE)))
-    return Guide(METHODS[method](objective, schedule, Options(**options), 0), schedule, inpainting)
-
-
-def denoiser_for(prior, noise=None):
-    noise = noise or Noise()
-
-    def denoise(x, sigma):
-        sigma = per_row(sigma, x)
-        return Estimate(prior(x / noise.alpha(sigma), noise.ratio(sigma)))
-
-    return denoise
-
-
-def euler(call, x, sigmas):
-    for sigma, following in pairwise(sigmas):
-        x = torch.lerp(call(x, torch.full((len(x),), sigma)), x, following / sigma)
-    return x
-
-
-@pytest.mark.parametrize("prior", [gaussian, mixture])
-def test_figd_paper_on_euler_ancestral_is_algorithm_1_step_for_step(prior):
-    noises = [randn(step) for step in range(len(RATIOS))]
-    alpha_bars = [1 / (1 + s**2) for s in RATIOS]
-    rho = 0.7 * figd_paper.TEMPERATURE * TARGET.numel()
-    x, expected = randn(99), []
-    for noise, (now, before) in zip(noises, pairwise(alpha_bars), strict=False):
-        beta = 1 - now / before
-        clean = prior(x / now**0.5, ((1 - now) / now) ** 0.5)
-        mean = (before**0.5 * beta * clean + (1 - beta) ** 0.5 * (1 - before) * x) / (1 - now)
-        x = mean + (beta * (1 - before) / (1 - now)) ** 0.5 * noise
-        x = x - rho * 2 / now**0.5 * 2 * (clean - TARGET) / TARGET.numel()
-        expected.append(x)
-
-    guide, states, draws = make_guide("figd_paper"), [], iter(noises)
-
-    def watched(x, sigma):
-        states.append(x / (1 + sigma**2).sqrt())
-        return denoiser_for(prior)(x, sigma)
-
-    def model(x, sigma):
-        return guide(watched, x, sigma)
-
-    model.inner_model = SimpleNamespace(inner_model=SimpleNamespace(model_sampling=None))
-    start = randn(99) / alpha_bars[0] ** 0.5
-    last = sampling.sample_euler_ancestral(model, start, torch.tensor(RATIOS), disable=True, noise_sampler=lambda *_: next(draws))
-    torch.testing.assert_close(torch.stack([*states[1:], guide.finish(last)]), torch.stack(expected), atol=2e-4, rtol=1e-4)
+from priors import RATIOS, SHAPE, TARGET, VARIANCE, denoiser_for, distance, euler, gaussian, make_guide, mixture, randn, term_of
 
 
 @pytest.mark.parametrize("prior", [gaussian, mixture])
@@ -124,32 +39,6 @@ def test_lgd_mc_nears_freedom_as_its_draws_grow():
 
     few, many = ((kick("lgd_mc", draws=draws) - kick("freedom")).norm() for draws in (1, 16))
     assert many < 0.5 * few
-
-
-@pytest.mark.parametrize("prior", [gaussian, mixture])
-@pytest.mark.parametrize("method", METHODS)
-def test_eps_v_and_flow_forms_of_one_model_are_guided_alike(prior, method):
-    from comfy import model_sampling
-
-    def run(form, flow):
-        noise, form = Noise(flow), form()
-        form.sigma_data = 1.0
-
-        def denoise(x, sigma):
-            clean = denoiser_for(prior, noise)(x, sigma).denoised
-            epsilon = (x - noise.alpha(sigma) * clean) / sigma
-            velocity = (epsilon - sigma * clean) / (1 + sigma**2).sqrt()
-            output = epsilon - clean if flow else velocity if isinstance(form, model_sampling.V_PREDICTION) else epsilon
-            return Estimate(form.calculate_denoised(sigma, output, x))
-
-        guide = make_guide(method, noise)
-        sigmas = guide.schedule.sigmas
-        return guide.finish(euler(lambda x, sigma: guide(denoise, x, sigma), sigmas[0] * randn(0), sigmas))
-
-    eps, unguided = run(model_sampling.EPS, False), euler(prior, RATIOS[0] * randn(0), RATIOS)
-    assert (eps - TARGET).norm() < (unguided - TARGET).norm()
-    torch.testing.assert_close(run(model_sampling.V_PREDICTION, False), eps, atol=2e-3, rtol=0)
-    torch.testing.assert_close(run(model_sampling.CONST, True), eps, atol=2e-3, rtol=0)
 
 
 def test_a_second_call_in_one_step_does_not_push_again():
@@ -204,14 +93,6 @@ def test_each_descent_of_a_schedule_that_rises_again_is_guided():
     down = [14.0, 6.0, 3.0, 1.0, 0.3]
     assert total_push([*down, *down, 0.0]) == pytest.approx(total_push(down) + total_push([*down, 0.0]))
     assert total_push([*down[:0:-1], *down, 0.0]) == pytest.approx(total_push([*down, 0.0]))
-
-
-@pytest.mark.parametrize("percent", [0.01, 0.3, 0.5, 0.95])
-def test_progress_is_stable_diffusions_percent(percent):
-    from comfy.model_sampling import ModelSamplingDiscrete
-
-    sigma = ModelSamplingDiscrete().percent_to_sigma(percent)
-    assert (ratio_at(percent), progress_at(sigma)) == pytest.approx((sigma, percent), rel=1e-4)
 
 
 @pytest.mark.parametrize("noise", [Noise(), Noise(flow=True)])
@@ -279,12 +160,12 @@ def test_time_travel_returns_to_the_forward_process(noise):
     assert (x.mean(), x.std()) == pytest.approx((noise.alpha(0.8) * 2, 0.8 * noise.scale), rel=0.02, abs=0.04 * (noise.scale > 1))
 
 
-@pytest.mark.parametrize("noise", [Noise(), Noise(flow=True)])
+@pytest.mark.parametrize("noise", [Noise(), Noise(flow=True), Noise(flow=True, scale=8.0)])
 @pytest.mark.parametrize("tau", [0.1, 0.5, 2.0])
 def test_fused_samples_follow_the_closed_form_posterior(noise, tau):
     observed, sigmas = 2 + TARGET, [*(noise.sigma(s) for s in torch.logspace(2.5, -2.5, 150).tolist()), 0.0]
     fused = posterior.fusing(observed, observed, torch.full((1, 1, 8, 8), tau), noise)(denoiser_for(gaussian, noise))
-    samples = euler(lambda x, sigma: fused(x, sigma).denoised, sigmas[0] * randn(0, 2000, 3, 8, 8), sigmas)
+    samples = euler(lambda x, sigma: fused(x, sigma).denoised, noise.scale * sigmas[0] * randn(0, 2000, 3, 8, 8), sigmas)
     mean, deviation = gaussian(observed, tau), (VARIANCE * tau**2 / (VARIANCE + tau**2)).sqrt()
     assert (samples.mean(0) - mean).norm() < 0.05 * mean.norm()
     assert (samples.std(0) - deviation).norm() < 0.05 * deviation.norm()

@@ -8,7 +8,6 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 from torch import nn
 
-import kit
 from comfyui_figd.networks.files import load_network
 from tools import seeded
 
@@ -23,7 +22,8 @@ def assert_same(path, theirs):
     image = IMAGE.clone().requires_grad_()
     outputs = identity(path)(image), theirs(2 * image - 1)
     torch.testing.assert_close(*outputs)
-    assert kit.cosine(*(torch.autograd.grad(output[:, 0].sum(), image)[0] for output in outputs)) > 0.9999
+    gradients = (torch.autograd.grad(output[:, 0].sum(), image)[0].flatten().double() for output in outputs)
+    assert torch.cosine_similarity(*gradients, 0) > 0.9999
 
 
 def test_a_network_with_aurafaces_layers_gives_what_it_was_exported_from_at_any_batch(tmp_path):

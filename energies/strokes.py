@@ -1,7 +1,7 @@
 """The loss that Style descends on: the reference's strokes, and an anchor to the subject."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -87,27 +87,50 @@ def targets_of(network: StrokeNetwork, reference: Reference, across: int) -> lis
     return [_target(torch.cat(features)) for features in zip(*sampled, strict=True)]
 
 
+class _Moments(torch.autograd.Function):
+    """The mean m = sum w f (C,) and the second moment M = sum w f f^T (C, C) of features f (places, C).
+
+    The gradient is w (dm + f (dM + dM^T)): one pass over the features, where autograd would make six.
+    """
+
+    @staticmethod
+    def forward(context: Any, features: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        context.save_for_backward(features, weights)
+        return weights @ features, (features * weights[:, None]).T @ features
+
+    @staticmethod
+    def backward(context: Any, of_mean: Tensor, of_moment: Tensor) -> tuple[Tensor, None]:
+        features, weights = context.saved_tensors
+        return torch.addmm(of_mean, features, of_moment + of_moment.T).mul_(weights[:, None]), None
+
+
+def standardised_moments(layer: Layer, target: Target) -> tuple[Tensor, Tensor]:
+    """The mean and the Gram matrix of f * scale - mean. Standardising these two spares a pass over the features."""
+    raw_mean, moment = _Moments.apply(*layer)
+    mean = raw_mean * target.scale - target.mean
+    covariance = (moment - raw_mean.outer(raw_mean)) * target.scale.outer(target.scale)
+    return mean, covariance + mean.outer(mean)
+
+
 def _nearest_distance(features: Tensor, weights: Tensor, candidates: Tensor) -> Tensor:
     """The mean of 1 - cos(f, c), where c is the candidate most like f."""
     features = F.normalize(features, dim=1)
     with torch.no_grad():
         similarity = (features * (weights > 0)[:, None]) @ candidates.T
-        chosen = candidates[(similarity - HANDICAP * similarity.amax(0)).argmax(1)]
+        chosen = candidates[similarity.sub_(HANDICAP * similarity.amax(0)).argmax(1)]
     return weights @ (1 - (features * chosen).sum(1))
 
 
 def stroke_distance(layers: Sequence[Layer], targets: Sequence[Target]) -> Tensor:
     """Over the layers, the weighted sum of |G - G_ref| / |G_ref| + MEAN_WEIGHT |mean f| / sqrt(tr G_ref), and of the nearest distance."""
     parts = []
-    for (features, weights), target, gram_weight, nearest_weight in zip(
-        layers, targets, GRAM_WEIGHTS, NEAREST_WEIGHTS, strict=True
-    ):
-        features = torch.addcmul(-target.mean, features, target.scale)
-        gram = (features * weights[:, None]).T @ features
+    for layer, target, gram_weight, nearest_weight in zip(layers, targets, GRAM_WEIGHTS, NEAREST_WEIGHTS, strict=True):
+        mean, gram = standardised_moments(layer, target)
         parts.append(gram_weight * (gram - target.gram).norm() / target.gram.norm())
-        parts.append(gram_weight * MEAN_WEIGHT * (weights @ features).norm() / target.gram.trace().sqrt())
+        parts.append(gram_weight * MEAN_WEIGHT * mean.norm() / target.gram.trace().sqrt())
         if nearest_weight:
-            parts.append(nearest_weight * _nearest_distance(features, weights, target.candidates))
+            features = torch.addcmul(-target.mean, layer.features, target.scale)
+            parts.append(nearest_weight * _nearest_distance(features, layer.weights, target.candidates))
     return torch.stack(parts).sum()
 
 

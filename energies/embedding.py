@@ -13,8 +13,9 @@ from .colors import color_helper
 from .energy import Canvas, Energy, ImageNetwork, Loss, View
 from .term import Term, Tuning, Window
 
-VIEWS = 2
 SHIFT, ZOOM = 0.01, 0.3
+# Each update runs the whole network. Twice the work gives only slightly smoother pictures.
+TEXT_UPDATES, IMAGE_UPDATES = 14, 15
 TEXT_WINDOW = Window(start=0.15, end=1.0)
 IMAGE_WINDOW = Window(start=0.0, end=1.0)
 
@@ -26,8 +27,7 @@ def _toward(
 
     def bind(canvas: Canvas) -> Loss:
         target = F.normalize(encode_target(canvas.device), dim=-1)
-        layout = squares(canvas.box)
-        boxes = canvas.boxes(layout * max(1, VIEWS // len(layout)))
+        boxes = canvas.boxes(squares(canvas.box))
         inside = canvas.mask / canvas.mask.amax().clamp(min=1e-8)
         framing = "embedding" if bool((inside == 1).all()) else object()
 
@@ -47,7 +47,8 @@ def _toward(
 def text_distance(network: ImageNetwork, embedding: Tensor) -> Term:
     """`embedding` (D,) is the text's, from the tower that was trained with `network`."""
     # With no colour term beside it, the broad part of the gradient would burn the colours.
-    return _toward("text", network, lambda device: embedding.to(device), TEXT_WINDOW, Tuning(step=0.5, reach=30, detail=0.6))
+    tuning = Tuning(step=0.5, reach=30, detail=0.6, updates=TEXT_UPDATES)
+    return _toward("text", network, lambda device: embedding.to(device), TEXT_WINDOW, tuning)
 
 
 def image_distance(network: ImageNetwork, reference: Reference) -> Term:
@@ -60,7 +61,7 @@ def image_distance(network: ImageNetwork, reference: Reference) -> Term:
             pooled.append(F.normalize(crop(keep, boxes, (8, 8))[0].mean((1, 2, 3)) @ embeddings, dim=-1))
         return torch.stack(pooled).mean(0)
 
-    return _toward("image", network, encode, IMAGE_WINDOW, Tuning(step=0.36, reach=30))
+    return _toward("image", network, encode, IMAGE_WINDOW, Tuning(step=0.36, reach=30, updates=IMAGE_UPDATES))
 
 
 def image_similarity(network: ImageNetwork, reference: Reference) -> tuple[Term, ...]:

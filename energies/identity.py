@@ -10,6 +10,7 @@ from .energy import Canvas, Energy, ImageNetwork, Loss, View
 from .term import Term, Tuning, Window
 
 WOBBLE = 0.03
+UPDATES = 15  # each runs the whole network twice, and 20 look the same
 FACE_WINDOW = Window(start=0.35, end=1.0)
 
 
@@ -43,4 +44,4 @@ def identity(network: ImageNetwork, detector: Detector, faces: Tensor) -> Term:
 
     energy = Energy("face (1 - similarity)", bind, models=(network, detector), memory=2**28, absent="no face found")
     # FreeDoM's code takes 0.4 of its style step for faces.
-    return Term(energy, FACE_WINDOW, Tuning(reach=8, detail=0.4), baseline_scale=0.4)
+    return Term(energy, FACE_WINDOW, Tuning(reach=8, detail=0.4, updates=UPDATES), baseline_scale=0.4)

@@ -30,6 +30,7 @@ class Tuning(NamedTuple):
     momentum: float = 0.0
     repeats: int = 1
     lands: bool = False
+    updates: int = 20  # nudges in a window from 0 to 1, in any run. Fewer are each larger, so the whole push stays about the same
     corrections: int = 1  # in a run, spread evenly from the window's start to its end
     before: float = math.inf  # corrections that would come at this progress or later are left out
     # Corrections of one rank are blended. Those of a higher rank then work on the result, and so have the last word.

@@ -16,8 +16,6 @@ from .budget import share_out
 from .levels import Schedule, Step, per_row, ratio_at
 from .objective import Figures, Objective
 
-# A window from 0 to 1 gets this many updates in any run. The energies' steps were tuned on runs of 20.
-UPDATES = 20
 # The paper's gain reaches 28 on Stable Diffusion, which burns the picture.
 MOST_GAIN = 1.5
 # A push that is not denoised afterwards shows as a pattern. So it fades below this noise ratio.
@@ -42,9 +40,9 @@ class Update(NamedTuple):
 
 
 def updates_of(term: Term, inner_steps: int) -> list[tuple[float, Update]]:
-    """The updates that a DDPM run of UPDATES steps would make in the term's window, each with the progress at which it is due."""
+    """The updates that a DDPM run of `tuning.updates` steps would make in the term's window, each with the progress at which it is due."""
     tuning, (start, end) = term.tuning, term.window
-    spans = list(pairwise(np.linspace(start, end, max(1, round(UPDATES * (end - start))) + 1).tolist()))
+    spans = list(pairwise(np.linspace(start, end, max(1, round(tuning.updates * (end - start))) + 1).tolist()))
     fades = [1.0 if tuning.lands else min(1.0, ratio_at(later) / FADE_BELOW) for _, later in spans]
     updates: list[tuple[float, Update]] = []
     for (now, later), fade in zip(spans, fades if any(fades) else [1.0], strict=True):

@@ -73,6 +73,11 @@ class Guiding:
         reserve = self.workspace.reservation.wrap
         add_wrapper_with_key(WrappersMP.PREPARE_SAMPLING, "figd", reserve, guider.model_options, is_model_options=True)
 
+    def ready_guide(self) -> Guide | None:
+        """The guide, with all that its next step needs on the device."""
+        self.workspace.restore_models()
+        return self.guide
+
     @contextmanager
     def advising_on_memory(self) -> Iterator[None]:
         try:

@@ -118,7 +118,7 @@ class _Run:
             seen["fused"] = self.fuse(plain)(x, sigma)
             return seen["fused"]
 
-        guide = self.guiding.guide if self.guiding else None
+        guide = self.guiding.ready_guide() if self.guiding else None
         offset = guide.offset if guide else 0.0
         denoised = guide(fused, _flat(x), sigma) if guide else fused(_flat(x), sigma).denoised
         if isinstance(unconditional := seen.get("uncond_denoised"), Tensor):

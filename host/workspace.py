@@ -40,6 +40,18 @@ class Workspace:
             patchers.add(decoding.full.vae.patcher)
         self.reservation = Reservation(patchers, size)
         self._sampling_memory = size + model.model.memory_required([2 * shape[0], *shape[1:]])
+        self._displaced = False
+
+    def _load(self, patchers: list[Any], memory: int) -> None:
+        with torch.inference_mode():
+            management.load_models_gpu(patchers, memory_required=memory)
+        thaw(self.modules)
+
+    def restore_models(self) -> None:
+        """Loads all of the run's models again if the VAE has run. Call it before the diffusion model."""
+        if self._displaced:
+            self._load(self.reservation.loaded, self._sampling_memory)
+            self._displaced = False
 
     def codec(self) -> Codec:
         """Call it once the run's models are loaded."""
@@ -48,11 +60,10 @@ class Workspace:
 
         def by_vae(call: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
             def reloading(tensor: Tensor) -> Tensor:
-                # The VAE loads itself, and may push the run's models out to make room. A ControlNet with a VAE does the same.
-                with torch.inference_mode():
-                    result = call(tensor)
-                    management.load_models_gpu(self.reservation.loaded, memory_required=self._sampling_memory)
-                thaw(self.modules)
+                # The VAE loads itself, and may push other models out to make room. The diffusion model can stay out until
+                # its next step: on a small card it would otherwise travel back and forth with every call.
+                result, self._displaced = call(tensor), True
+                self._load(self.reservation.get_models(), self.reservation.size)
                 return result.to(tensor.device, copy=True)
 
             return reloading

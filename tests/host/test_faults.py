@@ -1,6 +1,7 @@
 """Whatever goes wrong, the next run is as a fresh one."""
 
 import gc
+import re
 import weakref
 
 import comfy.model_management as management
@@ -120,6 +121,20 @@ def test_memory_is_reserved_in_the_same_call_that_loads_the_model(monkeypatch):
     guided(energy, steps=1, side=128)
     (plain_count, plain), (count, reserved) = asked[:2]
     assert count == plain_count + 3 and reserved - plain > 128 * 128 * 1000
+
+
+def test_after_corrections_through_the_vae_the_model_is_loaded_once_and_only_for_a_step(monkeypatch):
+    events, load, model = [], management.load_models_gpu, kit.pocket()[0].clone()
+    model.set_model_sampler_post_cfg_function(lambda args: events.append("s") or args["denoised"])
+
+    def record(models, **settings):
+        events.extend({model.model: "M", kit.pocket()[2].patcher.model: "v"}.get(each.model, "") for each in models)
+        load(models, **settings)
+
+    run = kit.settings(model=model)
+    monkeypatch.setattr(management, "load_models_gpu", record)
+    guided(palette(), options=options(decoder="full"), **run)
+    assert re.fullmatch("v*Ms+(v{3}Ms+){2}v{6}", "".join(events))
 
 
 def test_our_wrappers_pass_on_arguments_that_they_do_not_know():

@@ -12,10 +12,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
+from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 
+from comfyui_figd.networks.downloads import NETWORKS
 from comfyui_figd.networks.lineart import drawer
-from tools import pictures, seeded
+from tools import examples, pictures, seeded
 from tools.inprocess import call
 from tools.layout import DATA, ROOT
 
@@ -76,6 +78,11 @@ def install_networks():
     for name in ("yunet_final.pth", "MobileFaceNet.onnx"):
         if (DATA / "faces" / name).exists():
             (MODELS / name).write_bytes((DATA / "faces" / name).read_bytes())
+
+
+def real_vgg():
+    entry = NETWORKS[examples.VGG]
+    return Path(hf_hub_download(entry.repository, "model.safetensors", revision=entry.revision))
 
 
 def python_blocks(page):

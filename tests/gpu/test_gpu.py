@@ -7,7 +7,6 @@ from pathlib import Path
 import comfy.model_management as management
 import pytest
 import torch
-from streamed import kicks, objective_for, workspace_for
 
 import kit
 from comfyui_figd.energies.energy import draw_jitter
@@ -20,6 +19,7 @@ from comfyui_figd.samplers.methods import METHODS
 from comfyui_figd.samplers.objective import Batch, Codec, Objective
 from comfyui_figd.samplers.options import Options
 from kit import guided
+from streamed import kicks, objective_for, workspace_for
 from tools import examples, pictures, seeded
 from tools.inprocess import call
 from tools.layout import DATA

@@ -49,7 +49,8 @@ MAKERS = {
     "style": lambda: style(part("vit", "texture"), part("vit", "strokes"), REFERENCE)[0],
     "keep": lambda: keep_colors(REFERENCE, "colour and light", 0.06),
     "palette": lambda: palette(*main_colors(REFERENCE)),
-    "text": lambda: text_distance(part("clip", "embedding"), kit.network("clip").part("text")("a rose")),
+    # A random text tower describes nothing, so the photo's own embedding stands for its caption.
+    "text": lambda: text_distance(part("clip", "embedding"), part("clip", "embedding")(PHOTO[..., 16:80])[0]),
     "image": lambda: image_distance(part("vit", "embedding"), REFERENCE),
     "face": lambda: identity(
         part("identity.onnx", "identity"), FixedDetector(), aligned_faces(FixedDetector(), REFERENCE, 112, CPU)
@@ -87,11 +88,8 @@ def test_an_image_scores_the_same_alone_and_in_a_batch(loss):
     assert (alone > 0).all()
 
 
-def test_it_is_lowest_at_its_reference(term, loss):
-    if term.name == "text":
-        assert loss(View(IMAGES)).unique().numel() == 3
-    else:
-        assert loss(View(PHOTO)) < loss(View(torch.cat([IMAGES, 1 - PHOTO]))).min()
+def test_it_is_lowest_at_its_reference(loss):
+    assert loss(View(PHOTO)) < loss(View(torch.cat([IMAGES, 1 - PHOTO]))).min()
 
 
 def test_it_moves_nothing_outside_its_mask(term):
@@ -107,7 +105,8 @@ def test_it_moves_nothing_outside_its_mask(term):
     assert objective.measure(latent + 0.05 * change, [0]) < objective.measure(latent, [0])
 
 
-def test_the_backward_pass_uses_nothing_that_a_mac_lacks(loss):
+def test_the_backward_pass_holds_none_of_torchs_own_resampling(loss):
+    """Their gradients are missing on Apple's MPS, or are not deterministic on CUDA."""
     seen, stack = set(), [loss(View(IMAGES[:1].clone().requires_grad_())).grad_fn]
     while stack:
         if (function := stack.pop()) is not None and function not in seen:

@@ -52,16 +52,17 @@ def inputs(name, **changes):
     } | changes
 
 
-def lowers(name, choice, **changes):
+def energy_left(name, choice, **changes):
     target = torch.tensor([0.9, 0.2, 0.1]).view(3, 1, 1)
     energy = kit.custom(lambda view: (view.image - target.to(view.image)).square().mean((1, 2, 3)), start=0.0, lands=True)
-    return kit.gain(energy, vae=family(name)[1], options=choice, **inputs(name, steps=2) | changes) < 1
+    return kit.gain(energy, vae=family(name)[1], options=choice, **inputs(name, steps=2) | changes)
 
 
 @pytest.mark.parametrize("name", seeded.FAMILIES)
-@pytest.mark.parametrize("method", ["figd", "freedom"])
-def test_guidance_through_the_familys_own_vae_lowers_the_energy(name, method):
-    assert lowers(name, options(method=method, decoder="full"))
+@pytest.mark.parametrize(("method", "strength"), [("figd", 1.0), ("freedom", 10.0)])
+def test_guidance_through_the_familys_own_vae_lowers_the_energy(name, method, strength):
+    # FreeDoM's step is made for runs of 100, and this one has two.
+    assert energy_left(name, options(method=method, decoder="full"), strength=strength) < (0.95 if method == "figd" else 0.99)
 
 
 @pytest.mark.parametrize("name", TINY)
@@ -112,7 +113,7 @@ def test_a_pixel_space_model_reserves_next_to_nothing_for_its_vae():
 
 def test_zero_terminal_snr_is_finite_from_the_first_step():
     model = call("ModelSamplingDiscrete", model=family("sd15")[0].model, sampling="v_prediction", zsnr=True)[0]
-    assert lowers("sd15", options(decoder="full"), model=model, denoise=1.0, steps=4)
+    assert energy_left("sd15", options(decoder="full"), model=model, denoise=1.0, steps=4) < 0.8
 
 
 def test_a_single_frame_5d_latent_takes_a_noise_mask():

@@ -5,7 +5,6 @@ import comfy.sd
 import pytest
 import torch
 from comfy.taesd.taesd import TAESD
-from streamed import objective_for
 
 import kit
 from comfyui_figd.energies.energy import draw_jitter
@@ -13,6 +12,7 @@ from comfyui_figd.host import decoders, gradients, memory
 from comfyui_figd.imaging.precision import keeping_gradient_scale
 from comfyui_figd.nodes.terms import to_terms
 from comfyui_figd.samplers.methods import freedom
+from streamed import objective_for
 from tools import seeded
 from tools.inprocess import call
 

@@ -53,6 +53,16 @@ def test_odd_references_guide_without_a_warning(kind, odd):
     assert not re.search("Warning: (?!image rose)", report)
 
 
+@pytest.mark.parametrize("kind", NODES)
+def test_an_odd_reference_counts_as_its_clean_equivalent(kind):
+    equivalents = {"grey": ODD["grey"].expand(-1, -1, -1, 3), "out of range": ODD["out of range"].clamp(0, 1)}
+    for odd, clean in equivalents.items():
+        assert energy_of(picture(), make(kind, image=ODD[odd])) == energy_of(picture(), make(kind, image=clean)), odd
+    references = pictures.as_tensor(pictures.glass(), 3072), *map(pictures.as_tensor, (pictures.glass(), pictures.woodcut()))
+    huge, clean, other = (energy_of(GLASS, make(kind, image=image)) for image in references)
+    assert abs(huge - clean) < 0.25 * abs(other - clean)
+
+
 @pytest.mark.parametrize("kind", ["Style", "Image", "Palette", "Sketch"])
 def test_transparent_and_ignored_pixels_do_not_count(kind):
     keep = kit.left_half(128)

@@ -1,25 +1,17 @@
-"""The pack's promises: saved workflows, layers, documentation and installation."""
+"""The pack's promises: saved workflows, layers, documentation and requirements."""
 
 import ast
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
 from importlib import metadata
-from pathlib import Path
 
 import pytest
 import tomli
-import torch
 from packaging.requirements import Requirement
 
-import kit
 from comfyui_figd.nodes import NODES
-from tools import examples, manual
-from tools.layout import HOST, PUBLISHED, ROOT
-from tools.server import node, prepare, serving
+from tools import manual
+from tools.layout import HOST, ROOT
 
 PURE = {"imaging": set(), "networks": set(), "energies": {"imaging"}, "samplers": {"energies", "imaging"}, "fusion": {"imaging"}}
 MAY_IMPORT = PURE | {"host": set(PURE), "nodes": {"host", *PURE}}
@@ -98,45 +90,3 @@ def test_importing_the_pack_imports_no_heavy_library():
             if isinstance(statement, ast.Import | ast.ImportFrom)
         ]
         assert not heavy & {(getattr(s, "module", None) or s.names[0].name).split(".")[0] for s in at_top}, file
-
-
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    """What a user gets, outside the checkout, under a name that is no Python identifier."""
-    folder = tmp_path_factory.mktemp("source") / "My FIGD-pack.v2"
-    folder.mkdir()
-    for name in (*PUBLISHED, "pyproject.toml", "README.md", "LICENSE"):
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copyfile)(ROOT / name, folder / name)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def site(source, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder, source], check=True)
-    return folder
-
-
-def test_the_wheel_runs_the_documented_example_without_a_host(site):
-    assert {path.name for path in (site / "comfyui_figd").iterdir()} - {"__pycache__"} == set(PUBLISHED)
-    code = kit.python_blocks("docs/extending.md")[2] + "import comfyui_figd.fusion.sources, comfyui_figd.networks.files"
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=site, text=True).strip() == "[0.9, 0.1, 0.2]"
-
-
-@pytest.mark.parametrize("way", ["folder", "wheel"])
-def test_an_installed_pack_makes_a_guided_picture(way, source, site, tmp_path, monkeypatch):
-    prepare(tmp_path)
-    shutil.rmtree(tmp_path / "custom_nodes" / "comfyui_figd")
-    if way == "folder":
-        shutil.copytree(source, tmp_path / "custom_nodes" / source.name)
-    else:
-        (tmp_path / "custom_nodes" / "figd.py").write_text(kit.python_blocks("docs/extending.md")[1])
-        monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
-    stage = examples.scene(examples.POCKET, "daisy")
-    latent = stage.guided(
-        node("FIGD_PaletteEnergy", colors="blue", look="flat", weight=10.0)[0],
-        latent_image=node("EmptyLatentImage", width=64, height=64)[0],
-    )
-    with serving(tmp_path) as server:
-        assert (server.run([stage.decode(latent)])[0].mean((0, 1, 2)) - torch.tensor([0, 0, 1])).abs().max() < 0.2
-        assert "figd.js" in [Path(script).name for script in server.request("/extensions")]

@@ -95,9 +95,9 @@ def test_every_method_lowers_the_energy_with_and_without_time_travel(method, tim
 
 
 @pytest.mark.parametrize("method", ["mpgd", "freedom"])
-@pytest.mark.parametrize("way", [{"cfg": 1.0}, {"positive": kit.text("")}], ids=["cfg 1", "equal prompts"])
-def test_the_baselines_guide_where_their_published_scale_is_undefined(method, way):
-    assert gain(palette(), options=options(method=method), steps=8, **way) < 0.95
+@pytest.mark.parametrize(("cfg", "prompt"), [(1.0, "daisy"), (3.0, "")], ids=["cfg 1", "equal prompts"])
+def test_the_baselines_guide_where_their_published_scale_is_undefined(method, cfg, prompt):
+    assert gain(palette(), options=options(method=method), steps=8, cfg=cfg, positive=kit.text(prompt)) < 0.95
 
 
 def test_time_travel_repeats_only_the_steps_of_its_window():
@@ -203,43 +203,49 @@ def test_style_works_with_the_stock_controlnet_and_the_edges_are_still_followed(
     assert gain(kit.style(), side=128, **texts) < 0.9
 
 
-WIDGETS = {
-    "sampler": [
-        {"seed": 2},
-        {"steps": 7},
-        {"cfg": 2.0},
-        {"sampler_name": "heun"},
-        {"scheduler": "karras"},
-        {"denoise": 0.8},
-        {"strength": 0.5},
-    ],
-    "style": [{"color": 0.3}, {"weight": 0.5}, {"start_percent": 0.1}, {"end_percent": 0.7}],
-    "options": [
-        {"method": "mpgd"},
-        {"decoder": "full"},
-        {"inner_steps": 2},
-        {"time_travel": 3},
-        {"travel_start": 0.1},
-        {"travel_end": 0.9},
-    ],
-}
+@pytest.mark.parametrize(
+    "change",
+    [{"seed": 2}, {"steps": 7}, {"cfg": 2.0}, {"sampler_name": "heun"}, {"scheduler": "karras"}, {"denoise": 0.8}],
+    ids=str,
+)
+def test_each_stock_widget_does_what_it_does_on_the_stock_sampler(change):
+    ours = guided(palette(), **change)[0]
+    assert torch.equal(ours, stock(model=patched(palette()), **change))
+    assert not torch.equal(ours, guided(palette())[0])
 
 
 @pytest.mark.parametrize(
-    ("where", "change"), [(where, change) for where, changes in WIDGETS.items() for change in changes], ids=str
+    ("settings", "updates"),
+    [({}, 16), ({"inner_steps": 2}, 32), ({"method": "mpgd"}, 8), ({"method": "lgd_mc", "draws": 3}, 24)],
+    ids=str,
 )
-def test_every_widget_changes_the_picture(where, change):
-    def run(sampler=None, style=None, options=None):
-        return guided(kit.style(**style or {}), options=kit.options(**{"time_travel": 2} | (options or {})), **sampler or {})[0]
+def test_the_options_set_how_often_an_energy_is_differentiated(settings, updates):
+    wanted = []
+    energy = kit.custom(lambda view: wanted.append(view.image.requires_grad) or view.image.square().mean((1, 2, 3)), lands=True)
+    guided(energy, options=options(**settings), steps=10)
+    assert sum(wanted) == updates
 
-    assert not torch.allclose(run(), run(**{where: change}), atol=1e-3)
+
+def test_the_travel_window_moves_the_steps_that_are_repeated():
+    model, sigmas = kit.pocket()[0].clone(), []
+    model.set_model_sampler_post_cfg_function(lambda args: sigmas.append(args["sigma"].item()) or args["denoised"])
+    guided(palette(), model=model, steps=10, options=options(time_travel=2, travel_start=0.1, travel_end=0.3))
+    assert [sigmas.count(sigma) for sigma in dict.fromkeys(sigmas)] == [1, 2, 2, 1, 1, 1, 1, 1, 1, 1]
 
 
-def test_the_remaining_widgets_change_the_picture():
-    def restored(**inputs):
-        return guided(call("FIGD_RestoreEnergy", image=kit.picture(), **inputs)[0], steps=3)[0]
+def test_each_text_and_each_degradation_is_served_best_by_its_own_energy():
+    texts = [call("FIGD_TextEnergy", network=kit.network("clip"), text=text)[0] for text in ("a rose", "a man")]
+    restorations = [
+        call("FIGD_RestoreEnergy", image=kit.picture(), degradation=kind, amount=16.0)[0] for kind in ("downscale", "grayscale")
+    ]
+    for first, second in (texts, restorations):
+        ours, theirs = (decoded(guided(energy)[0]) for energy in (first, second))
+        assert energy_of(ours, first) < energy_of(theirs, first)
+        assert energy_of(theirs, second) < energy_of(ours, second)
 
-    results = [guided(palette(), options=options(method="lgd_mc", draws=draws), steps=3)[0] for draws in (1, 2)]
-    results += [guided(call("FIGD_TextEnergy", network=kit.network("clip"), text=text)[0])[0] for text in ("a rose", "a man")]
-    results += [restored(), restored(amount=16.0), *(restored(degradation=kind) for kind in ("none", "blur", "grayscale"))]
-    assert len({round(result.sum().item(), 3) for result in results}) == len(results)
+
+def test_measure_ranks_by_all_of_its_terms_and_their_weights():
+    red, blue = torch.tensor([[1.0, 0, 0], [0, 0, 1.0]]).view(2, 1, 1, 1, 3).expand(2, 1, 32, 32, 3)
+    for weights, best in (((2.0, 1.0), red), ((1.0, 2.0), blue), ((1.0, -1.0), red)):
+        energy = palette("blue", weight=weights[1], energy=palette("red", weight=weights[0]))
+        assert torch.equal(call("FIGD_Measure", image=torch.cat([blue, red]), energy=energy)[0][:1], best)

@@ -1,21 +1,18 @@
 """Style by descent. The first test runs on real weights; the rest need only a network of the right shape."""
 
-from pathlib import Path
-
 import pytest
 import torch
-from huggingface_hub import hf_hub_download
 
 import kit
 from benchmarks.style_judge import texture_ratio
+from comfyui_figd.energies import strokes
 from comfyui_figd.imaging.color import luma
 from comfyui_figd.imaging.filters import blur
 from comfyui_figd.imaging.transport import match_colors, sample_colors
-from comfyui_figd.networks.downloads import NETWORKS
 from comfyui_figd.networks.files import load_network
 from comfyui_figd.nodes.images import to_reference
 from kit import decoded, guided, options, stock
-from tools import examples, pictures
+from tools import pictures
 
 STROKES = pictures.as_tensor(pictures.strokes(), 128)
 
@@ -26,8 +23,7 @@ def planes(image):
 
 @pytest.fixture(scope="module")
 def vgg():
-    entry = NETWORKS[examples.VGG]
-    return load_network(Path(hf_hub_download(entry.repository, "model.safetensors", revision=entry.revision)))
+    return load_network(kit.real_vgg())
 
 
 @pytest.mark.parametrize("model", ["pocket", pytest.param("photo", marks=kit.needs_photo_model)])
@@ -53,6 +49,17 @@ def test_vgg_is_timms_up_to_relu4_1_and_keeps_nothing_more(vgg):
     expected = [theirs[: last + 1]((image - ours.mean) / ours.std) for last in (1, 6, 11, 18)]
     torch.testing.assert_close(ours(image), expected, atol=1e-3, rtol=1e-3)
     assert sum(weight.numel() for weight in ours.parameters()) < 3e6
+
+
+def test_the_moments_and_their_gradient_are_those_of_the_standardised_features():
+    features, weights = torch.rand(50, 4, dtype=torch.double, requires_grad=True), torch.rand(50).double().softmax(0)
+    target = strokes.Target(torch.rand(4).double(), torch.rand(4).double(), None, None)
+    standard = features * target.scale - target.mean
+    torch.testing.assert_close(
+        strokes.standardised_moments(strokes.Layer(features, weights), target),
+        (weights @ standard, (standard * weights[:, None]).T @ standard),
+    )
+    assert torch.autograd.gradcheck(lambda x: strokes.standardised_moments(strokes.Layer(x, weights), target), features)
 
 
 def test_color_0_keeps_the_pictures_own_colours(vgg):

@@ -1,11 +1,9 @@
-"""Time through the real server, from queueing to the saved picture: Style Energy beside the stock KSampler, on seeded SD 1.5."""
+"""Wall time through the real server, from queueing to the saved picture, on SD 1.5's shapes with random weights."""
 
 import re
-import statistics
-import tempfile
+import time
 from functools import partial
 from itertools import count
-from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
@@ -14,7 +12,7 @@ from tools import pictures, seeded
 from tools.inprocess import boot
 from tools.server import node, prepare, serving
 
-from .speed import GPU, install_weights, seconds
+from .bench import BASE, GPU, energy_inputs, install_weights, seconds
 from .studio import table
 
 # The pocket model has the only text encoder at hand, and it is too narrow for SD 1.5.
@@ -33,38 +31,40 @@ NODE_CLASS_MAPPINGS = {"SeededText": SeededText}
 
 
 def main() -> None:
-    base = Path(tempfile.gettempdir()) / "figd-seeded"
-    prepare(base)
-    boot(base)
-    install_weights(base)
-    (base / "custom_nodes" / "seeded_text.py").write_text(SEEDED_TEXT)
+    prepare(BASE)
+    boot(BASE)
+    install_weights(BASE)
+    (BASE / "custom_nodes" / "seeded_text.py").write_text(SEEDED_TEXT)
     parts = {"model.diffusion_model.": seeded.diffusion_model("sd15", small=False).model.model.diffusion_model}
     parts["first_stage_model."] = seeded.vae("sd15").first_stage_model
     weights = {
         prefix + key: value.to("cpu", torch.half) for prefix, part in parts.items() for key, value in part.state_dict().items()
     }
-    save_file(weights, base / "models" / "checkpoints" / "sd15.safetensors")
+    save_file(weights, BASE / "models" / "checkpoints" / "sd15.safetensors")
 
     model, _, vae = node("CheckpointLoaderSimple", ckpt_name="sd15.safetensors")[:3]
-    network, text = node("FIGD_LoadNetwork", name="vgg16.safetensors")[0], node("SeededText")[0]
-    energy = node("FIGD_StyleEnergy", network=network, image=pictures.as_tensor(pictures.strokes()))[0]
+    text, painting = node("SeededText")[0], pictures.as_tensor(pictures.strokes())
+    style = node("FIGD_StyleEnergy", **energy_inputs("Style", painting, lambda name: node("FIGD_LoadNetwork", name=name)[0]))[0]
     seeds, rows = count(), []
-    with serving(base) as server:
+    with serving(BASE) as server:
 
-        def picture(kind: str, width: int, height: int, **inputs: object) -> None:
+        def picture(width: int, height: int, kind: str = "KSampler", **inputs: object) -> None:
             stock = {"model": model, "positive": text, "negative": text, "sampler_name": "euler_ancestral", "scheduler": "normal"}
-            latent = node(
-                kind, seed=next(seeds), latent_image=node("EmptyLatentImage", width=width, height=height)[0], **stock, **inputs
+            empty = node("EmptyLatentImage", width=width, height=height)[0]
+            server.run(
+                [node("VAEDecode", samples=node(kind, seed=next(seeds), latent_image=empty, **stock, **inputs)[0], vae=vae)[0]]
             )
-            server.run([node("VAEDecode", samples=latent[0], vae=vae)[0]])
 
-        for size in [(512, 512), (904, 600)] if GPU else [(64, 64)]:
-            ways = partial(picture, "KSampler", *size), partial(picture, "FIGD_KSampler", *size, vae=vae, energy=energy)
-            first, *later = [[seconds(way) for way in ways] for _ in range(4 if GPU else 2)]
-            stock, guided = map(statistics.median, zip(*later, strict=True))
-            rows.append(["{} x {}".format(*size), *first, stock, guided, guided / stock])
-    table(["Size", "Stock, first", "Style, first", "Stock", "Style", "Ratio"], rows)
-    print("Importing the pack:", *re.findall(r"(\S+ seconds): .*comfyui_figd", (base / "server.log").read_text(errors="replace")))
+        picture(64, 64, steps=1)  # reads the checkpoint
+        for size in [(512, 512), (904, 600)] if GPU else [(320, 240)]:
+            # The stock graph between them clears the cache, so each guided run also reads its networks from disk.
+            stock, guided = (
+                seconds(way, time.perf_counter)
+                for way in (partial(picture, *size), partial(picture, *size, "FIGD_KSampler", vae=vae, energy=style))
+            )
+            rows.append(["{} x {}".format(*size), stock, guided, guided / stock])
+    table(["Size", "Stock", "Style, first run", "Ratio"], rows)
+    print("Importing the pack:", *re.findall(r"(\S+ seconds): .*comfyui_figd", (BASE / "server.log").read_text(errors="replace")))
 
 
 if __name__ == "__main__":

@@ -21,11 +21,11 @@ class Seeded(NamedTuple):
     conditioning: Any
     cfg: float
 
-    def latent(self, side: int, batch: int = 1) -> dict[str, torch.Tensor]:
+    def latent(self, width: int, batch: int = 1, height: int = 0) -> dict[str, torch.Tensor]:
         latent_format = self.model.get_model_object("latent_format")
         frames = [1] * (latent_format.latent_dimensions - 2)
-        cells = side // SCALES.get(latent_format.latent_channels, 8)
-        return {"samples": torch.zeros(batch, latent_format.latent_channels, *frames, cells, cells)}
+        cells = (side // SCALES.get(latent_format.latent_channels, 8) for side in (height or width, width))
+        return {"samples": torch.zeros(batch, latent_format.latent_channels, *frames, *cells)}
 
 
 def fill(module: Any, gain: float = 1.0) -> Any:
@@ -44,8 +44,8 @@ def fill(module: Any, gain: float = 1.0) -> Any:
 
 
 @torch.inference_mode()
-def diffusion_model(family: str, small: bool = True) -> Seeded:
-    """Only SD 1.5, SDXL and Flux come at their real shapes."""
+def diffusion_model(family: str, small: bool = True, device: torch.device | None = None) -> Seeded:
+    """Only SD 1.5, SDXL and Flux come at their real shapes. On the `meta` device they take no memory."""
     import comfy.model_management as management
     from comfy import model_patcher, supported_models
 
@@ -53,10 +53,11 @@ def diffusion_model(family: str, small: bool = True) -> Seeded:
     config = getattr(supported_models, name)(settings)
     if family == "qwen21":
         config.latent_format = seeded_shapes.qwen21_latent()()
-    device = management.get_torch_device()
+    device = device or management.get_torch_device()
     config.set_inference_dtype(management.unet_dtype(supported_dtypes=config.supported_inference_dtypes), None)
     model = config.get_model({}, device=management.unet_offload_device() if small else device)
-    fill(model.diffusion_model, 0.5)
+    if device.type != "meta":
+        fill(model.diffusion_model, 0.5)
     generator = torch.Generator().manual_seed(0)
     text = torch.randn(1, 256 if family == "flux" else 77, context, generator=generator)
     conditioning = [[text, {"pooled_output": torch.randn(1, pooled, generator=generator)}]]
@@ -152,6 +153,15 @@ def install_clip(path: Path) -> None:
     torch.manual_seed(0)
     path.parent.mkdir(parents=True, exist_ok=True)
     save_file(open_clip.create_model("ViT-B-16").half().state_dict(), path)
+
+
+def install_dino(folder: Path) -> None:
+    """DINOv2 small, as a transformers folder."""
+    import transformers
+
+    config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14)
+    transformers.Dinov2Model(config).save_pretrained(folder)
+    transformers.BitImageProcessor(crop_size={"height": 224, "width": 224}).save_pretrained(folder)
 
 
 def install_vgg(path: Path) -> None:

@@ -82,7 +82,7 @@ class Server:
     def schemas(self) -> dict[str, Any]:
         return self.request("/object_info")
 
-    def _as_input(self, tensor: torch.Tensor) -> Link:
+    def upload(self, tensor: torch.Tensor) -> Link:
         """An image (1, H, W, 3) or a mask (1, H, W), by way of a file."""
         file = io.BytesIO()
         as_image(tensor if tensor.ndim == 4 else tensor[..., None].expand(-1, -1, -1, 3)).save(file, "png")
@@ -94,7 +94,7 @@ class Server:
         """The graph in the API's format, with `outputs` as nodes "0", "1" and so on."""
         for made in in_order(outputs):
             made.inputs.update(
-                {name: self._as_input(value) for name, value in made.inputs.items() if isinstance(value, torch.Tensor)}
+                {name: self.upload(value) for name, value in made.inputs.items() if isinstance(value, torch.Tensor)}
             )
         ids = {
             made: str(number) for number, made in enumerate(dict.fromkeys([*(link.node for link in outputs), *in_order(outputs)]))
@@ -146,11 +146,20 @@ def prepare(base: Path) -> None:
 
 
 @contextmanager
-def serving(base: Path, *flags: str, port: int = 0, python: Path | str = sys.executable) -> Iterator[Server]:
+def serving(base: Path, *flags: str, port: int = 0) -> Iterator[Server]:
     """A server on `base`, which `prepare` has filled. Its log is base/server.log."""
     with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
-    command = [python, HOST / "main.py", "--listen", "127.0.0.1", "--port", str(port), "--base-directory", base.resolve()]
+    command: list[str | Path] = [
+        sys.executable,
+        HOST / "main.py",
+        "--listen",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--base-directory",
+        base.resolve(),
+    ]
     command += [
         "--disable-api-nodes",
         "--database-url",

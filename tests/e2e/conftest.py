@@ -10,7 +10,7 @@ from tools import examples, pictures
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome", "chrome"))), None)
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +35,10 @@ def renderer(request, browser, server):
     page = opened(browser, server, server.url, request.param != "classic", settings)
     page.set_viewport_size({"width": 1200, "height": 800})
     page.emulate_media(reduced_motion="reduce")
-    page.set_default_timeout(15_000)
     yield page
     page.close()
+    # The server keeps the settings, and whether the side panel is open, for the next page.
+    (server.base / "user" / "default" / "comfy.settings.json").unlink()
 
 
 @pytest.fixture

@@ -13,12 +13,11 @@ from .server import Link, Server, node, prepare, serving
 from .workflow import workflow
 
 BASE = DEV / "base"
-POCKET_NOTE = """## The pocket model
-A tiny model for trying the nodes on a CPU. Press **Run**.
-
-It knows these words: daisy, dandelion, rose, sunflower, tulip, man, woman, portrait, and some colours.
-
-The first run downloads VGG-16 (553 MB) for the style."""
+DOWNLOAD = f"The first run downloads VGG-16 ({examples.NETWORKS[examples.VGG].megabytes:g} MB) for the style."
+POCKET_NOTE = f"""# The pocket model
+## A tiny model for trying the nodes on a CPU. Press Run.
+## It knows these words: daisy, dandelion, rose, sunflower, tulip, man, woman, portrait, and some colours.
+## {DOWNLOAD}"""
 
 
 def pocket(prompt: str) -> examples.Scene:
@@ -41,7 +40,7 @@ def demo(server: Server) -> None:
         "ControlNet's edges": edges,
         "ControlNet + style": other.decode(other.controlled(examples.POCKET_CANNY, edges).guided(style())),
     }
-    print("Queued the workflow. The first run downloads the style network (553 MB).", flush=True)
+    print(f"Queued the workflow. {DOWNLOAD}", flush=True)
     print(pictures.sheet(list(columns), [server.run(list(columns.values()))], DEV / "demo.png", 256))
 
 

@@ -80,7 +80,7 @@ def as_image(tensor: Tensor) -> Image.Image:
     return Image.fromarray((tensor.reshape(-1, *tensor.shape[-3:])[0].cpu().clamp(0, 1) * 255).round().byte().numpy())
 
 
-def sheet(labels: Sequence[str], rows: Sequence[Sequence[Tensor]], path: Path, side: int = 192) -> Path:
+def sheet(labels: Sequence[str], rows: Sequence[Sequence[Tensor]], path: Path, side: int = 192, quality: int = 88) -> Path:
     """Rows of ComfyUI images under one row of labels."""
     pitch, top = side + 4, 26
     page = Image.new("RGB", (len(labels) * pitch + 4, top + len(rows) * pitch), "white")
@@ -91,5 +91,5 @@ def sheet(labels: Sequence[str], rows: Sequence[Sequence[Tensor]], path: Path, s
         for column, picture in enumerate(pictures):
             page.paste(ImageOps.pad(as_image(picture), (side, side), color="white"), (4 + column * pitch, top + row * pitch))
     path.parent.mkdir(parents=True, exist_ok=True)
-    page.save(path, quality=88)
+    page.save(path, quality=quality)
     return path

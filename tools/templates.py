@@ -1,14 +1,20 @@
 """The files of example_workflows/."""
 
+import inspect
 import json
 import sys
 from pathlib import Path
 from typing import Any
 
-from . import examples
+from . import fusion_jobs, jobs
+from .examples import NETWORKS
+from .inprocess import pack
 from .layout import ROOT
+from .model_files import FILES
 from .server import in_order
 from .workflow import workflow
+
+JOBS = {job.__name__: job for job in (*jobs.JOBS, *fusion_jobs.JOBS)}
 
 
 def schemas() -> dict[str, Any]:
@@ -20,19 +26,32 @@ def schemas() -> dict[str, Any]:
     return found
 
 
-def _example(build: Any) -> str:
-    outputs = build()
+def _downloads(values: list[str]) -> list[str]:
+    """What the graph with these widget values needs, as lines of its note."""
+    models = {name: FILES[name] for name in values if name in FILES}
+    fetched = {label.removeprefix("download: ").partition(" (")[0]: NETWORKS[label] for label in values if label in NETWORKS}
+    if pack("host.decoders").DOWNLOAD in values:
+        (latent_format,) = (file.latent_format for file in models.values() if file.latent_format)
+        fetched["the tiny decoder"] = pack("networks.tiny_files").family_of(latent_format, None).download
+    lines = []
+    if models:
+        lines.append(f"## It needs {sum(file.gigabytes for file in models.values()):.1f} GB of models:")
+        lines += [f"- [{name}]({file.url}), {file.gigabytes} GB, in models/{file.directory}" for name, file in models.items()]
+    if fetched:
+        lines.append(f"## The first run downloads {sum(each.megabytes for each in fetched.values()):.0f} MB:")
+        lines += [f"- {name}, {download.megabytes:g} MB" for name, download in fetched.items()]
+    return lines or ["## It needs no model, and downloads nothing."]
+
+
+def _template(job: jobs.Job) -> str:
+    outputs = job()
     values = [value for made in in_order(outputs) for value in made.inputs.values() if isinstance(value, str)]
-    note = [f"## {build.__name__.replace('_', ' ').capitalize()}", " ".join(build.__doc__.split())]
-    note += [
-        f"[{v}]({examples.DOWNLOADS[v]['url']}) goes into `models/{examples.DOWNLOADS[v]['directory']}`."
-        for v in values
-        if v in examples.DOWNLOADS
-    ]
-    if any("download" in value for value in values):
-        note.append("Entries that say *download* fetch their file on the first run.")
-    return json.dumps(workflow(schemas(), outputs, "\n\n".join(note), examples.DOWNLOADS), indent=1) + "\n"
+    heading, *advice = (inspect.getdoc(job) or "").splitlines()
+    advice += [jobs.ADVICE[made.kind] for made in in_order(outputs) if made.kind in jobs.ADVICE]
+    # A note's body text is too small to read at the zoom that a template opens with. Headings are not.
+    note = "\n".join([f"# {heading}", *(f"## {line}" for line in advice), *_downloads(values)])
+    return json.dumps(workflow(schemas(), outputs, note), indent=1) + "\n"
 
 
 def files() -> dict[Path, str]:
-    return {ROOT / "example_workflows" / f"{build.__name__}.json": _example(build) for build in examples.EXAMPLES}
+    return {ROOT / "example_workflows" / f"{name}.json": _template(job) for name, job in JOBS.items()}

@@ -4,9 +4,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from booted import BASE
+from booted import only_the_pocket_models_tiny_decoder  # noqa: F401
 from browser_kit import opened
-from tools import examples, pictures
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome", "chrome"))), None)
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -19,12 +18,6 @@ def browser():
         pytest.skip("needs Chromium on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
-
-
-@pytest.fixture(scope="module")
-def classic(browser, server):
-    pictures.sample("astronaut").resize((192, 192)).save(BASE / "input" / examples.PICTURE)
-    return opened(browser, server, server.url, vue=False)
 
 
 @pytest.fixture(scope="module", params=["classic", "nodes 2.0"])

@@ -1,18 +1,19 @@
-"""The time that guidance adds as the picture and the batch grow, on SD 1.5's autoencoders with random weights.
+"""The time that each energy adds, and how that grows with the picture and the batch, on SD 1.5's autoencoders with random weights.
 
-python -m benchmarks.growth [ENERGY ...]
+The diffusion model is a small one, so that its own time does not drown the difference.
 """
 
-import sys
 from functools import partial
 
-from tools.inprocess import boot
+from tools.inprocess import boot, call
 
-from .bench import BASE, Shape, Stage, energy, install_weights, seconds
+from .bench import BASE, ENERGIES, Shape, Stage, energy, install_weights, seconds
 from .studio import table
 
-# After the first: four times its pixels, four times its batch, and a size that nothing was tuned to.
-SHAPES = Shape(256, 256), Shape(512, 512), Shape(256, 256, 4), Shape(904, 600)
+# After the first: four times its pixels, and four times its batch.
+SHAPES = Shape(256, 256), Shape(512, 512), Shape(256, 256, 4)
+# A descent, a correction and a nudge. The others work as one of these does.
+GROWN = ("Style", "Palette", "Sketch")
 
 
 def main() -> None:
@@ -22,12 +23,25 @@ def main() -> None:
     stage.guided(SHAPES[0], partial(energy, "Palette"), steps=1)
     # A term's work is a budget for the run, so four steps show all of it.
     stock = {shape: seconds(partial(stage.stock, shape, steps=4)) for shape in SHAPES}
-    for kind in sys.argv[1:] or ("Style", "Palette", "Sketch"):
+
+    def added(kind: str, shape: Shape, decoder: str = "tiny") -> float:
         energy(kind)  # reads its networks from disk
-        added = [seconds(partial(stage.guided, shape, partial(energy, kind), steps=4)) - stock[shape] for shape in SHAPES]
-        rows.append([kind, *(f"{time:.1f} s, {time / added[0]:.2f}x" for time in added)])
-        print(rows[-1], flush=True)
-    table(["Energy", *map(str, SHAPES)], rows)
+        options = call("FIGD_Options", decoder=decoder)[0]
+        return seconds(partial(stage.guided, shape, partial(energy, kind), steps=4, options=options)) - stock[shape]
+
+    for kind in ENERGIES:
+        first = added(kind, SHAPES[0])
+        grown = [added(kind, shape) / first if kind in GROWN else "" for shape in SHAPES[1:]]
+        rows.append([kind, first, *grown, added(kind, SHAPES[0], "full") if kind in ("Style", "Palette") else ""])
+    table(
+        [
+            "Energy",
+            f"Seconds at {SHAPES[0]}",
+            *(f"Times that at {shape}" for shape in SHAPES[1:]),
+            "Seconds with no tiny decoder",
+        ],
+        rows,
+    )
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ python -m benchmarks.operations [ENERGY:DECODER ...]
 """
 
 import argparse
-import math
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -83,9 +82,9 @@ def one_pass(family: str) -> tuple[int, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=["Style:tiny", "Style:full", "Palette:tiny", "Text:tiny"])
+    parser.add_argument("jobs", nargs="*", default=["Style:tiny", "Style:full"])
     jobs = parser.parse_args().jobs
-    # On the CPU in half precision nothing would finish, so all is in fp32.
+    # The counts are the same on any device. This attention keeps no whole score matrix, as a GPU's does not.
     boot(BASE, "--cpu", "--use-pytorch-cross-attention")
     install_weights(BASE)
     passes = {family: one_pass(family) for family in ("sdxl", "flux")}
@@ -101,12 +100,11 @@ def main() -> None:
     for job in jobs:
         kind, decoder = job.split(":")
         networks = {model for term in pack("nodes.terms").to_terms(energy(kind)) for model in term.energy.models}
-        weights = sum(math.prod(weight.shape) * 4 for model in networks for weight in model.parameters())
+        weights = sum(weight.nbytes for model in networks for weight in model.parameters())
         options = call("FIGD_Options", decoder=decoder)[0]
         guided = tally(partial(stage.guided, SHAPE, partial(energy, kind), steps=2, options=options))
         added = guided.operations - plain
         rows.append([job, added / 1e12, *(f"{added / total:.3f}" for total in stock.values()), (guided.peak + weights) / GIB])
-        print(rows[-1], flush=True)
     table(["Energy and decoder", "Added TFLOP", *(f"Of {name}" for name in RUNS), "Peak GiB at 32 bits"], rows)
 
 

@@ -1,14 +1,11 @@
 """Fused sources into the model's latent space, and back."""
 
-import logging
 import math
 from typing import Any
 
 import comfy.latent_formats
 import torch
 import torch.nn.functional as F
-from comfy_execution.utils import get_executing_context
-from server import PromptServer
 from torch import Tensor
 
 from ..fusion.detail import restore_detail
@@ -27,14 +24,6 @@ PIXEL_PATCH = 32  # the largest patch into which a pixel-space model cuts its pi
 USUAL_CELL = 8  # pixels; a pixel-space model's changes are judged over cells of this side too
 # The LATENT's entry for the mask of pixels that must not change. Samplers pass a latent's other entries on.
 KEPT = "figd_kept"
-
-
-def announce(title: str, text: str) -> None:
-    """Shows `text` on the node that is running, and in the log."""
-    logging.info("%s: %s", title, text)
-    server, context = getattr(PromptServer, "instance", None), get_executing_context()
-    if server is not None and context is not None:
-        server.send_progress_text(text, context.node_id, server.client_id)
 
 
 def _encode(image: Tensor, size: Size, vae: Any) -> Tensor:

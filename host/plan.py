@@ -6,6 +6,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ..energies.term import Term
+from ..samplers import posterior
+from ..samplers.levels import Denoiser, Noise
 from ..samplers.options import Options
 from .decoders import Decoding
 
@@ -22,6 +24,13 @@ class Fusion(NamedTuple):
     target: Tensor  # as the VAE encodes it
     tau: Tensor
     printed_sources: int = 0  # how many sources `target` is the mean of, for the formula as printed
+
+    def conditioner(self, target: Tensor, noise: Noise, seed: int) -> Callable[[Denoiser], Denoiser]:
+        """What conditions a run's denoiser on `target`, which is this fusion's own in the sampler's scale and on its device."""
+        if self.printed_sources:
+            return posterior.as_printed(target, self.printed_sources, noise)
+        tau = self.tau.to(target)
+        return posterior.fusing(target, posterior.observe(target, tau, seed), tau, noise)
 
 
 class Plan(NamedTuple):

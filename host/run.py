@@ -12,7 +12,6 @@ import torch
 from comfy.patcher_extension import WrappersMP, add_wrapper_with_key
 from torch import Tensor
 
-from ..samplers import posterior
 from ..samplers.levels import Denoiser, Estimate, Noise
 from .guiding import Guiding, Start
 from .plan import Plan
@@ -72,12 +71,7 @@ class _Run:
         """The SAMPLER_SAMPLE wrapper. The models are loaded by now."""
         seed = extra_args.get("seed") or 0
         if (fusion := self.plan.fusion) is not None:
-            target = _flat(guider.inner_model.process_latent_in(fusion.target.to(noise)))
-            if fusion.printed_sources:
-                self.fuse = posterior.as_printed(target, fusion.printed_sources, self.noise)
-            else:
-                tau = fusion.tau.to(noise)
-                self.fuse = posterior.fusing(target, posterior.observe(target, tau, seed), tau, self.noise)
+            self.fuse = fusion.conditioner(_flat(guider.inner_model.process_latent_in(fusion.target.to(noise))), self.noise, seed)
 
         def sample(callback: Any) -> Tensor:
             return executor(guider, sigmas, extra_args, callback, noise, latent, mask, *args, **kwargs)

@@ -31,5 +31,7 @@ class LgdMc(Freedom):
         # A draw with nothing to measure gets no weight.
         weights = (-drawn.energy).masked_fill(drawn.absent | drawn.broken, -torch.inf).softmax(0).nan_to_num(0)
         norm = drawn.gradient_norm.nanmean(0)
-        mean = Figures(drawn.energy.nanmean(0), drawn.absent.all(0), drawn.broken.any(0), norm, norm)
-        return Reading(mean, (weights[..., None, None, None] * torch.stack(gradients)).sum(0))
+        # The draws are noisy, so the report gets the energy of the prediction itself.
+        energy = self.objective.measure(denoised.detach(), active)
+        seen = Figures(energy, drawn.absent.all(0), drawn.broken.any(0), norm, norm)
+        return Reading(seen, (weights[..., None, None, None] * torch.stack(gradients)).sum(0))

@@ -117,7 +117,7 @@ def test_under_a_soft_noise_mask_it_is_as_if_the_state_itself_had_been_kicked(no
 
 
 def test_lgd_mc_weighs_its_draws_by_their_likelihood_and_gives_an_absent_one_nothing():
-    offsets, seen = iter([0.0, math.nan, 1.0]), []
+    offsets, seen = iter([0.0, math.nan, 1.0, 0.0]), []
 
     def loss(view):
         seen.append((view.image.detach(), offset := next(offsets)))
@@ -130,6 +130,7 @@ def test_lgd_mc_weighs_its_draws_by_their_likelihood_and_gives_an_absent_one_not
         reading.gradients[0, 0], (weights.view(2, 1, 1, 1) * 2 * (images - TARGET)).sum(0) / TARGET.numel()
     )
     assert not reading.figures.absent.any()
+    assert reading.figures.energy.item() == pytest.approx((randn(0) - TARGET).square().mean().item())
 
 
 def test_momentum_repeats_and_detail_each_do_what_they_say():

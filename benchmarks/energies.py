@@ -67,15 +67,15 @@ def image_and_map(studio: Studio) -> None:
 
 
 def text(studio: Studio) -> None:
-    plain = studio.plain(BLANK[:3])
-    guided = {word: studio.pictures(BLANK[:3], _text_energy(studio, word)) for word in FLOWERS}
+    plain = studio.plain(BLANK[:2])
+    guided = {word: studio.pictures(BLANK[:2], _text_energy(studio, word)) for word in FLOWERS}
     table(
         ["Text", "Subject, unguided", "Subject, guided"],
-        [[w, *(subject(x, (w,) * 3).mean() for x in (plain, guided[w]))] for w in FLOWERS],
+        [[w, *(subject(x, (w,) * 2).mean() for x in (plain, guided[w]))] for w in FLOWERS],
     )
     pictures.sheet(
         ["no prompt", *(f"'a {word}'" for word in FLOWERS)],
-        list(zip(plain, *guided.values(), strict=True))[:2],
+        list(zip(plain, *guided.values(), strict=True)),
         studio.out / "text.jpg",
     )
 

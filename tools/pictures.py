@@ -50,12 +50,12 @@ def woodcut() -> Image.Image:
     return Image.fromarray((ink * (50, 30, 25) + (1 - ink) * (240, 222, 185)).astype(np.uint8))
 
 
-def drawing() -> Image.Image:
+def drawing(petals: int = 8) -> Image.Image:
     """A flower in outline, dark on light."""
     image = Image.new("RGB", (SIDE, SIDE), "white")
     draw = ImageDraw.Draw(image)
     turns = np.linspace(0, 2 * math.pi, 600)
-    radius = 105 + 95 * np.abs(np.cos(4 * turns)) ** 0.7  # eight petals
+    radius = 105 + 95 * np.abs(np.cos(petals * turns / 2)) ** 0.7
     draw.line(list(zip(256 + radius * np.cos(turns), 240 + radius * np.sin(turns), strict=True)), "black", 5, joint="curve")
     draw.ellipse((196, 180, 316, 300), outline="black", width=5)
     return image

@@ -17,6 +17,9 @@ Mixed = tuple[Tensor, Tensor]
 
 # Highlights roll off from the knee to the ceiling, which is just short of white.
 KNEE, CEILING = 0.9, 0.985
+# How much of a softer source's contrast may be taken out to keep detail legible: in all, and for the RMS of that detail.
+# More is a warm object's outline, which must stay.
+MOST_CLUTTER, CLUTTER_PER_DETAIL = 0.1, 8.0
 
 
 def _sharpness(grey: Tensor) -> Tensor:
@@ -37,7 +40,9 @@ def _keep_legible(tone: Tensor, sharp: Tensor, strength: float) -> Tensor:
     busy = (own / own.median() - 1).clamp(0, 1) * (2 - 5 * shared).clamp(0, 1)
     # Beside the other source's contrast it would look faint, so it is strengthened by up to half.
     gain = (fused / own).sqrt().clamp(1, 1.5)
-    tone = detail.mul_(expand(gain, tone)).sub_(fused_detail).mul_(expand(strength * busy, tone)).add_(tone)
+    limit = expand((CLUTTER_PER_DETAIL * own.sqrt()).clamp(max=MOST_CLUTTER), tone)
+    change = detail.mul_(expand(gain, tone)).sub_(fused_detail).clamp_(-limit, limit)
+    tone = change.mul_(expand(strength * busy, tone)).add_(tone)
     # Room for it under white.
     overflow = F.max_pool2d(tone - sharp.clamp(min=KNEE), 4, ceil_mode=True).clamp(min=0)
     return tone.sub_(expand(strength * smooth(overflow, 2), tone))

@@ -211,6 +211,14 @@ def test_faint_lettering_stays_legible_under_a_soft_infrared_picture(ink):
     assert np.corrcoef(seen, written)[0, 1] > 0.7
 
 
+def test_a_warm_object_keeps_its_outline_over_a_sharper_picture():
+    visible = pictures.as_tensor(pictures.sample("rocket"), 256)
+    heat = 0.4 * grey(visible)
+    heat[200:250, 170:174] = 0.9  # a leg, among the lamps
+    fused = grey(fuse(visible, scenes.saved(soft(heat, 1)[..., None]), "infrared")[0])
+    assert fused[205:245, 171:173].mean() - fused[205:245, [167, 176]].mean() > 0.35
+
+
 def test_hot_spots_of_a_smooth_grey_scan_show_over_sharp_anatomy():
     head = ndimage.zoom(data.shepp_logan_phantom(), 0.64, order=1)
     anatomy = np.where(head > 0.05, 2 * head + 0.5 * (data.gravel()[:256, :256] / 255 - 0.5), 0)[..., None]

@@ -11,7 +11,7 @@ from .node import NetworkSocket, Node
 class LoadNetwork(Node):
     """Loads a network with which an energy judges pictures, from models/figd or models/clip_vision.
 
-    Style needs VGG-16. Text needs CLIP or SigLIP. Image Similarity takes those or DINOv2, and Map takes DINOv2. Face ID needs
+    Pick VGG-16 for Style, CLIP or SigLIP for Text, and DINOv2 for Image Similarity and Map. Face ID needs
     AuraFace and YuNet. The file may have any name. Nothing is downloaded unless you pick a `download` entry, and Cancel stops it.
     """
 

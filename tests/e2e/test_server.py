@@ -127,7 +127,9 @@ def test_progress_previews_and_the_chart_arrive_and_a_cancel_leaves_no_trace(ser
         return queued
 
     (before,) = server.run([stage.decode(stage.guided(style(), seed=7))])
-    long_run = server.prompt([stage.saved(stage.guided(style(start_percent=0.0), steps=2000))])
+    # Style has figures only at the end of a run, and Sketch from its first steps.
+    sketch = node("FIGD_SketchEnergy", image=GLASS, energy=style())[0]
+    long_run = server.prompt([stage.saved(stage.guided(sketch, steps=2000))])
     with pytest.raises(Failed, match="interrupted"):
         server.wait(asyncio.run(watch(long_run)))
     assert torch.equal(server.run([stage.decode(stage.guided(style(), seed=7, denoise=0.99999))])[0], before)

@@ -50,7 +50,7 @@ def jobs(call: Call, photo: Any, other: Any, small: Any) -> list[Job]:
         Job("ApplyGuidance", {"model": model, "vae": vae, "energy": palette}),
         Job("FuseSources", {"image_a": photo, "image_b": other, "mode": "exposure"}),
         Job("MergeEdit", {"original": photo, "edited": other}),
-        Job("JointSourceFusion", joint | {"fidelity": 0.9}),
+        Job("JointSourceFusion", joint | {"fidelity": 0.8}),  # not the default, which is in the cache
         Job("FusionDecode", {"samples": call("FIGD_JointSourceFusion", **joint)[1], "vae": vae, "sources": sources}),
     ]
 
@@ -78,7 +78,7 @@ def main() -> None:
     loaders = {f"LoadNetwork, {name}": Job("LoadNetwork", {"name": name}) for name in (VGG, CLIP, IDENTITY)}
     with serving(BASE) as server:
         rows = {
-            label: [seconds(partial(job.run, call), time.perf_counter), _served(server, job, []), "", ""]
+            label: [seconds(partial(job.run, call), time.perf_counter), _served(server, job, [node("EmptyImage")[0]]), "", ""]
             for label, job in loaders.items()
         }
         for size in SIZES:

@@ -10,7 +10,7 @@ from .energy import Canvas, Energy, ImageNetwork, Loss, View
 from .term import Term, Tuning, Window
 
 WOBBLE = 0.03
-UPDATES = 15  # each runs the whole network twice, and 20 look the same
+UPDATES = 15  # each runs the whole network twice; 20 give a slightly closer likeness, in a third more time
 FACE_WINDOW = Window(start=0.35, end=1.0)
 
 

@@ -90,7 +90,7 @@ def targets_of(network: StrokeNetwork, reference: Reference, across: int) -> lis
 class _Moments(torch.autograd.Function):
     """The mean m = sum w f (C,) and the second moment M = sum w f f^T (C, C) of features f (places, C).
 
-    The gradient is w (dm + f (dM + dM^T)): one pass over the features, where autograd would make six.
+    The gradient is w (dm + f (dM + dM^T)): one product with the features, where autograd would make three.
     """
 
     @staticmethod
@@ -105,7 +105,10 @@ class _Moments(torch.autograd.Function):
 
 
 def standardised_moments(layer: Layer, target: Target) -> tuple[Tensor, Tensor]:
-    """The mean and the Gram matrix of f * scale - mean. Standardising these two spares a pass over the features."""
+    """The mean (C,) and the Gram matrix (C, C) of f * scale - mean.
+
+    They are derived from the raw moments, which is cheaper than standardising every f.
+    """
     raw_mean, moment = _Moments.apply(*layer)
     mean = raw_mean * target.scale - target.mean
     covariance = (moment - raw_mean.outer(raw_mean)) * target.scale.outer(target.scale)

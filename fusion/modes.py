@@ -17,8 +17,8 @@ Mixed = tuple[Tensor, Tensor]
 
 # Highlights roll off from the knee to the ceiling, which is just short of white.
 KNEE, CEILING = 0.9, 0.985
-# How much of a softer source's contrast may be taken out to keep detail legible: in all, and for the RMS of that detail.
-# More is a warm object's outline, which must stay.
+# To keep a sharp source's detail legible, the luma changes by at most the first, and by at most the second times that detail's
+# RMS. A larger change would erase the outline of a warm object.
 MOST_CLUTTER, CLUTTER_PER_DETAIL = 0.1, 8.0
 
 

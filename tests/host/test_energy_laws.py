@@ -89,7 +89,8 @@ def test_an_image_scores_the_same_alone_and_in_a_batch(loss):
 
 
 def test_it_is_lowest_at_its_reference(loss):
-    assert loss(View(PHOTO)) < loss(View(torch.cat([IMAGES, 1 - PHOTO]))).min()
+    # Upside down too, as a plain negative has the same edges.
+    assert loss(View(PHOTO)) < 0.99 * loss(View(torch.cat([IMAGES, 1 - PHOTO.flip(2)]))).min()
 
 
 def test_it_moves_nothing_outside_its_mask(term):

@@ -1,20 +1,23 @@
 """The distance between two distributions of colour, and the term that gives a picture a reference's colours."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ..imaging.resample import resize, scaled
-from ..imaging.transport import COLOR_SAMPLES, match_colors, sample_places
-from .energy import Canvas, Corrector, Energy, Loss, View, Wanted
-from .term import Term, Tuning, Window
+from ..imaging.transport import COLOR_SAMPLES
+from ..paint.painter import Monitor, Painter
+from ..paint.recolor import recolor
+from .energy import Canvas, Energy, Loss, View
+from .term import Repaint, Term, Tuning, Window
 
 QUANTILES = 1024
 DIRECTIONS = 24
-# For pushing away. A colour's gradient is smooth, so it may land.
-COLOR_TUNING = Tuning(step=0.4, reach=1.6, lands=True)
+# Colours are painted, and nudged only to push away. Their gradient leaves no pattern, so it need not fade in the last steps.
+COLOR_TUNING = Tuning(step=0.4, reach=1.6, lands=True, nudges=False)
 
 
 def _directions() -> Tensor:
@@ -59,12 +62,12 @@ def color_distance(colors: Tensor, shares: Tensor) -> Callable[[Canvas], Loss]:
     return bind
 
 
-def color_helper(name: str, colors: Tensor, window: Window, before: float = math.inf) -> Term:
-    """A term that steadies another with a reference's `colors` (N, 3)."""
+def color_helper(name: str, colors: Tensor, window: Window, places: Sequence[float] = ()) -> Term:
+    """A term that steadies another with a reference's `colors` (N, 3). The default method repaints them at `places` in the window."""
 
-    def correct(canvas: Canvas) -> Corrector:
-        places, wanted = sample_places(canvas.mask, COLOR_SAMPLES), colors.to(canvas.device)
-        return lambda image, dose: Wanted(image.lerp(match_colors(image, places, wanted), dose.way(canvas.force(dose.weight))))
+    def painter(canvas: Canvas, unpainted: Tensor, monitor: Monitor) -> Painter:
+        return partial(recolor, colors=colors.to(canvas.device))
 
-    energy = Energy(name, color_distance(colors, torch.ones(len(colors))), correct)
-    return Term(energy, window, COLOR_TUNING._replace(step=0.2, corrections=3, before=before), helper=True)
+    energy = Energy(name, color_distance(colors, torch.ones(len(colors))))
+    repaints = tuple(Repaint(place, painter) for place in places)
+    return Term(energy, window, COLOR_TUNING._replace(step=0.2), helper=True, repaints=repaints)

@@ -66,5 +66,5 @@ def image_distance(network: ImageNetwork, reference: Reference) -> Term:
 
 def image_similarity(network: ImageNetwork, reference: Reference) -> tuple[Term, ...]:
     """Embeddings hardly see colour, and alone they drive it wild. So a colour term steadies the first part of the run."""
-    colors = color_helper("image colour", sample_colors(reference), Window(0.0, 0.6))
+    colors = color_helper("image colour", sample_colors(reference), Window(0.0, 0.6), places=(0.0, 0.5, 1.0))
     return image_distance(network, reference), colors

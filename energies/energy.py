@@ -1,4 +1,4 @@
-"""What an energy is: a distance to measure on a picture and, if it can say, the picture that it wants instead."""
+"""What an energy is: a distance to measure on a picture."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
@@ -11,8 +11,6 @@ from ..imaging.reference import Reference
 from ..imaging.resample import Box, Size, stretch
 
 JITTER_SHAPE = (128, 4)
-# From about this denoise on, a sampler redraws the layout and not just the detail.
-FULL_DENOISE = 0.6
 
 
 class ImageNetwork(Protocol):
@@ -30,8 +28,7 @@ class Canvas(NamedTuple):
     device: torch.device
     mask: Tensor  # (1, 1, H, W) on `device`: what to measure. It is the term's mask times the sampler's noise mask
     batch_index: int = 0  # the picture's place in its batch
-    denoise: float = 1.0  # how much of the picture the run redraws: 1 from noise, near 0 for a light second pass
-    start: Callable[[], Tensor] | None = None  # decodes the picture (1, 3, H, W) that the sampler starts from, if it has one
+    start: Callable[[], Reference] | None = None  # decodes the picture that the run starts from, if it has one
 
     @classmethod
     def of(cls, size: Size, device: torch.device, mask: Tensor | None = None) -> "Canvas":
@@ -52,10 +49,6 @@ class Canvas(NamedTuple):
 
     def boxes(self, boxes: tuple[Box, ...]) -> Tensor:
         return torch.tensor(boxes, dtype=torch.float32, device=self.device)
-
-    def force(self, weight: float) -> float:
-        """`weight`, less in a second pass, which should not change much more than the sampler does."""
-        return weight * min(1.0, self.denoise / FULL_DENOISE)
 
     def own(self, batch: Tensor) -> Tensor:
         """The entry of `batch` (N, ...) that pairs with this picture, as (1, ...)."""
@@ -95,44 +88,13 @@ Loss = Callable[[View], Tensor]
 """One distance per image, (B,): never negative, and rows never interact. NaN means that there is nothing to measure."""
 
 
-class Descent(NamedTuple):
-    """Gradient descent on `loss`, which sees the picture shrunk to `size`."""
-
-    loss: Loss
-    size: Size
-    updates: int
-    rate: float  # 1 is the optimiser's usual step
-
-
-class Wanted(NamedTuple):
-    """A correction: `image` (1, 3, H, W), and then each of `descents` from there."""
-
-    image: Tensor
-    descents: tuple[Descent, ...] = ()
-    freedom: Tensor | float = 1.0  # (1, 1, H, W): scales the descents' steps, place by place
-
-
-class Dose(NamedTuple):
-    weight: float  # the term's, above 0
-    corrections: int = 1  # how many the term makes in a whole run
-    final: bool = True  # nothing follows this one: neither another correction nor any denoising
-
-    def way(self, force: float) -> float:
-        """How far each correction goes toward what it wants, so that together they go `force` of the way, or all of it."""
-        return 1 - (1 - min(force, 1.0)) ** (1 / self.corrections)
-
-
-Corrector = Callable[[Tensor, Dose], Wanted]
-"""From the predicted picture (1, 3, H, W) to the wanted one. The caller confines the change to the term's mask."""
-
-
 class Energy(NamedTuple):
-    """What is measured. `bind` and `correct` are called for each picture before the first step, with `models` on the device."""
+    """`bind` is called for each picture before the first step, with `models` on the device."""
 
     name: str
     bind: Callable[[Canvas], Loss]
-    correct: Callable[[Canvas], Corrector] | None = None
     models: tuple[Any, ...] = ()  # torch modules
     memory: int = 0  # bytes, for their backward pass
     absent: str = "nothing to measure"  # what a NaN from the loss means
     layouts: int = 0  # how many of its references say what lies where. They pair up with the batch
+    bind_layout: Callable[[Canvas], Loss] | None = None  # tells whether a picture has that layout, if the loss itself cannot

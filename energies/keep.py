@@ -1,66 +1,59 @@
 """Keep Colours: the broad colour and light of a picture stay where they are, and the sampler adds only detail."""
 
-import torch
+from functools import partial
+
 from torch import Tensor
 
 from ..imaging.color import luma
-from ..imaging.filters import blur, guided_blur, weighted_mean
+from ..imaging.filters import blur, weighted_mean
 from ..imaging.reference import Reference
 from ..imaging.resample import resize, scaled
+from ..paint.keep import KEPT, keep
+from ..paint.painter import Monitor, Painter
 from .colors import COLOR_TUNING
-from .energy import Canvas, Corrector, Dose, Energy, Loss, Wanted
-from .term import Term, Window
+from .energy import Canvas, Energy, Loss
+from .term import Repaint, Term, Window
 
 KEEP_WINDOW = Window(start=0.4, end=1.0)
-KEPT = ("colour and light", "colour", "light")
-# The repair does not spread across a step in luma of more than about this, which would be a halo.
-EDGE = 0.12
-# One blur leaves part of the drift. A second, of what is left, removes most of that.
-PASSES = 2
+# With the two repaints the model draws its detail in the right places, and the finish has little left to mend.
+PLACES = (0.0, 0.5, 1.0)
 MEASURED_PIXELS = 64 * 64
+
+
+def _shapes(image: Tensor) -> Tensor:
+    """The middle band of luma at unit contrast, which no change of colour or exposure alters."""
+    small = luma(resize(image, scaled((image.shape[2], image.shape[3]), MEASURED_PIXELS)))
+    band = blur(small, 1.0) - blur(small, 4.0)
+    return band / (band.std((2, 3), correction=0, keepdim=True) + 1e-3)
 
 
 def keep_colors(reference: Reference | None, kept: str, scale: float) -> Term:
     """Keeps the colours of `reference`, or of the picture that the sampler starts from, in areas `scale` of the side across."""
 
-    def part(change: Tensor) -> Tensor:
-        return {"colour": change - luma(change), "light": luma(change).expand_as(change)}.get(kept, change)
-
-    def source(canvas: Canvas) -> tuple[Tensor, Tensor]:
-        """The picture to keep to, and where it counts."""
+    def original(canvas: Canvas) -> Reference:
         if reference is not None:
             return canvas.fit(reference, canvas.size)
         if canvas.start is None:
             raise ValueError(
-                "Keep Colours Energy has no picture to keep: the latent is empty, or is another sampler's unfinished one. "
+                "Keep Colours Energy has no picture to keep: the latent is empty, or is an unguided sampler's unfinished one. "
                 "Give the sampler an encoded picture, or connect one to this energy's 'image'."
             )
-        return canvas.start().clamp(0, 1), torch.ones_like(canvas.mask)
+        return canvas.start()
 
     def bind(canvas: Canvas) -> Loss:
-        original, counted = source(canvas)
+        image, counted = original(canvas)
         grid = scaled(canvas.size, MEASURED_PIXELS)
-        target, weights, sigma = (
-            resize(original, grid),
-            resize(counted * canvas.mask, grid),
-            scale / 2 * (grid[0] * grid[1]) ** 0.5,
-        )
-        return lambda view: weighted_mean(blur(part(resize(view.image, grid) - target), sigma).square(), weights)
+        target, weights = resize(image, grid), resize(counted * canvas.mask, grid)
+        sigma = scale / 2 * (grid[0] * grid[1]) ** 0.5
+        return lambda view: weighted_mean(blur(KEPT[kept](resize(view.image, grid) - target), sigma).square(), weights)
 
-    def correct(canvas: Canvas) -> Corrector:
-        original, counted = source(canvas)
+    def bind_layout(canvas: Canvas) -> Loss:
+        shapes = _shapes(original(canvas).image)
+        return lambda view: (_shapes(view.image) - shapes).square().mean((1, 2, 3))
 
-        def corrector(image: Tensor, dose: Dose) -> Wanted:
-            # Beyond weight 1, the colours are held in smaller areas.
-            sigma, repaired = scale / 2 * (image[0, 0].numel() / max(dose.weight, 1.0)) ** 0.5, image
-            for _ in range(PASSES):
-                repaired = repaired + counted * guided_blur(
-                    part(original - repaired), luma(image), counted * canvas.mask, sigma, EDGE
-                )
-            return Wanted(image.lerp(repaired.clamp(0, 1), dose.way(dose.weight)))
+    def painter(canvas: Canvas, unpainted: Tensor, monitor: Monitor) -> Painter:
+        return partial(keep, original=original(canvas), kept=kept, scale=scale)
 
-        return corrector
-
-    energy = Energy("keep colours", bind, correct, layouts=0 if reference is None else len(reference.image))
-    # With the early corrections the model draws its detail in the right places, and the last has little left to mend.
-    return Term(energy, KEEP_WINDOW, COLOR_TUNING._replace(corrections=3, rank=1))
+    energy = Energy("keep colours", bind, layouts=0 if reference is None else len(reference.image), bind_layout=bind_layout)
+    repaints = tuple(Repaint(place, painter) for place in PLACES)
+    return Term(energy, KEEP_WINDOW, COLOR_TUNING._replace(rank=1, preserves=True), repaints=repaints, painter=painter)

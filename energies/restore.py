@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from functools import partial
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..imaging.color import luma
 from ..imaging.filters import blur, weighted_mean
 from ..imaging.reference import Reference
-from ..imaging.resample import resize
-from .energy import Canvas, Corrector, Dose, Energy, Loss, Wanted
-from .term import Term, Tuning, Window
+from ..imaging.resample import average, resize
+from ..paint import restore as painting
+from ..paint.painter import Monitor, Painter
+from .energy import Canvas, Energy, Loss
+from .term import Repaint, Term, Tuning, Window
 
 DEGRADATIONS = ("none", "downscale", "blur", "grayscale")
 RESTORE_WINDOW = Window(start=0.05, end=1.0)
 # The model must be reminded often, to draw a picture that fits the observation.
-CORRECTIONS = 6
+PLACES = (0.0, 0.2, 0.4, 0.6, 0.8)
 # One round is exact for 'none' and 'grayscale'. More than these would sharpen the observation's noise.
 ROUNDS = {"downscale": 2, "blur": 2}
 
@@ -44,22 +45,19 @@ def restore(reference: Reference, degradation: str, amount: float) -> Term:
         weights = known * resize(canvas.mask, (known.shape[2], known.shape[3]))
         return lambda view: weighted_mean((degrade(view.image) - observed).square(), weights)
 
-    def correct(canvas: Canvas) -> Corrector:
+    def painter(canvas: Canvas, unpainted: Tensor, monitor: Monitor) -> Painter:
         degrade, observed, known = problem(canvas)
         if degradation == "downscale":
             # Real downscalers are sharper than `resize`. Undoing a blur that was never there would ring.
-            degrade = partial(F.adaptive_avg_pool2d, output_size=(known.shape[2], known.shape[3]))
+            degrade = partial(average, size=(known.shape[2], known.shape[3]))
+        return partial(painting.restore, degrade=degrade, observed=observed, known=known, rounds=ROUNDS.get(degradation, 1))
 
-        def corrector(image: Tensor, dose: Dose) -> Wanted:
-            """Iterated back-projection: x += upsample(y - A(x)). What A cannot see stays the model's."""
-            wanted = image
-            for _ in range(ROUNDS.get(degradation, 1)):
-                wanted = (wanted + F.interpolate(known * (observed - degrade(wanted)), canvas.size, mode="bicubic")).clamp(0, 1)
-            # Beyond weight 1 a correction overshoots, by less than double, where the model will undo part of it.
-            force = canvas.force(dose.weight)
-            return Wanted(image.lerp(wanted, dose.way(force) if dose.final or force < 1 else 2 - 1 / force))
+    def finisher(canvas: Canvas, unpainted: Tensor, monitor: Monitor) -> Painter:
+        """It never overshoots, as no model comes after it to undo that."""
+        paint = painter(canvas, unpainted, monitor)
+        return lambda image, mask, amount: paint(image, mask, min(amount, 1.0))
 
-        return corrector
-
-    energy = Energy("restoration", bind, correct, layouts=len(reference.image))
-    return Term(energy, RESTORE_WINDOW, Tuning(step=0.45, reach=1.1, detail=0.8, lands=True, corrections=CORRECTIONS, rank=1))
+    energy = Energy("restoration", bind, layouts=len(reference.image))
+    tuning = Tuning(step=0.45, reach=1.1, detail=0.8, lands=True, nudges=False, rank=1)
+    repaints = *(Repaint(place, painter) for place in PLACES), Repaint(1.0, finisher)
+    return Term(energy, RESTORE_WINDOW, tuning, repaints=repaints, painter=finisher)

@@ -1,6 +1,7 @@
 """The loss that Style descends on: the reference's strokes, and an anchor to the subject."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -17,11 +18,14 @@ from .energy import draw_jitter
 GRAM_WEIGHTS = (1.0, 1.0, 0.3, 0.3)
 NEAREST_WEIGHTS = (0.0, 0.0, 4.0, 4.0)
 MEAN_WEIGHT = 2.0
-# A reference feature that already has a close match is handicapped by this much, or a few would be used everywhere.
-HANDICAP = 0.85
+# A penalty on hubs in the matching of nearest features, without which a few of the reference's would be used everywhere.
+HUBNESS = 0.85
+# The content loss has a quadratic penalty above a distance at which small things begin to dissolve.
+ANCHOR_WEIGHT, ANCHOR_MARGIN, ANCHOR_PENALTY = 1.8, 0.45, 40.0
 MOST_PLACES, CANDIDATES = 2**16, 1024
 # A transformer's crops move by this share of their side with every update, so that its patch grid leaves no mark.
 SHIFT, REFERENCE_DRAWS = 0.035, 4
+JITTERS = 64
 LEAST_SIDE = 16  # three poolings must leave something
 
 
@@ -120,7 +124,7 @@ def _nearest_distance(features: Tensor, weights: Tensor, candidates: Tensor) -> 
     features = F.normalize(features, dim=1)
     with torch.no_grad():
         similarity = (features * (weights > 0)[:, None]) @ candidates.T
-        chosen = candidates[similarity.sub_(HANDICAP * similarity.amax(0)).argmax(1)]
+        chosen = candidates[similarity.sub_(HUBNESS * similarity.amax(0)).argmax(1)]
     return weights @ (1 - (features * chosen).sum(1))
 
 
@@ -142,3 +146,22 @@ def subject_distance(layer: Layer, anchor: Layer) -> Tensor:
     ours, theirs = (features - weights @ features for features, weights in (layer, anchor))
     salience = anchor.weights * theirs.square().sum(1)
     return salience @ (1 - F.cosine_similarity(ours, theirs)) / salience.sum().clamp(min=1e-12)
+
+
+def painting_loss(
+    network: StrokeNetwork, targets: Sequence[Target], subject: Tensor, mask: Tensor, across: int, hold: float
+) -> Callable[[Tensor], Tensor]:
+    """The stroke distance of a picture (1, 3, h, w), plus `hold` times the content loss to `subject` on the two coarse layers."""
+    jitters = cycle(draw_jitter(JITTERS).to(mask.device))
+    # A transformer's crops move, so it must see the subject anew in each update.
+    fixed_anchors = layers_of(network, subject, mask, next(jitters), across)[-2:] if network.any_size else None
+
+    def loss(image: Tensor) -> Tensor:
+        jitter = next(jitters)
+        layers = layers_of(network, image, mask, jitter, across)
+        anchors = fixed_anchors or layers_of(network, subject, mask, jitter, across)[-2:]
+        distance = torch.stack([*map(subject_distance, layers[-2:], anchors)]).mean()
+        content = distance + ANCHOR_PENALTY * (distance - ANCHOR_MARGIN).relu() ** 2
+        return stroke_distance(layers, targets) + hold * ANCHOR_WEIGHT * content
+
+    return loss

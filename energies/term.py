@@ -1,13 +1,13 @@
 """How a run uses an energy, and the flat dictionary in which a term travels between nodes."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..imaging.resample import Size
+from ..paint.painter import Monitor, Painter
 from .energy import Canvas, Energy
 
 # Hints that other packs may give, and that the rule has no use for.
@@ -21,6 +21,18 @@ class Window(NamedTuple):
     end: float = 1.0
 
 
+BindPainter = Callable[[Canvas, Tensor, Monitor], Painter]
+"""Gives the painter for one picture. The tensor is that picture (1, 3, H, W) as it was before anything was painted on it."""
+
+
+class Repaint(NamedTuple):
+    """One painting of the clean prediction. The one at the end of a window that reaches 1 is the finish."""
+
+    place: float  # in the term's window, from 0 at its start to 1 at its end
+    bind: BindPainter
+    amount: float = 1.0  # at weight 1
+
+
 class Tuning(NamedTuple):
     """What only the default method reads. docs/extending.md explains the fields for nudges."""
 
@@ -31,10 +43,12 @@ class Tuning(NamedTuple):
     repeats: int = 1
     lands: bool = False
     updates: int = 20  # nudges in a window from 0 to 1, in any run. Fewer are each larger, so the whole push stays about the same
-    corrections: int = 1  # in a run, spread evenly from the window's start to its end
-    before: float = math.inf  # corrections that would come at this progress or later are left out
-    # Corrections of one rank are blended. Those of a higher rank then work on the result, and so have the last word.
-    rank: int = 0
+    nudges: bool = True  # whether it is nudged at a weight above 0. Below 0 every term is
+    rank: int = 0  # see paint.painter.paint_all
+    redraws: bool = (
+        False  # whether its repaints are worth one more model call, in a run that has no step left to draw on from them
+    )
+    preserves: bool = False  # it holds the picture as it was, so a light second pass gets all of its weight
 
 
 class Term(NamedTuple):
@@ -46,6 +60,9 @@ class Term(NamedTuple):
     helper: bool = False  # added by a node to steady its main term
     baseline_scale: float = 1.0  # of the published methods' steps
     notes: tuple[str, ...] = ()
+    repaints: tuple[Repaint, ...] = ()
+    painter: BindPainter | None = None  # does the term's whole job with no model, for Paint Image
+    palette: Tensor | None = None  # (K, 3), for Snap to Palette
 
     @classmethod
     def from_dict(cls, entry: Mapping[str, Any]) -> "Term":

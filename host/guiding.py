@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import comfy.model_management as management
 import comfy.sample
-import comfy.utils
 import torch
 from comfy.extra_samplers import uni_pc
 from comfy.patcher_extension import WrappersMP, add_wrapper_with_key
@@ -17,6 +15,7 @@ from torch import Tensor
 
 from ..energies.term import Window
 from ..samplers.guide import Guide, Inpainting
+from ..samplers.history import History
 from ..samplers.levels import Noise, Schedule
 from ..samplers.methods import METHODS
 from ..samplers.objective import Batch, Objective, Runtime
@@ -25,6 +24,8 @@ from ..samplers.travel import travel
 from .gradients import check_exact_gradient, plain_attention, through_denoiser
 from .memory import is_out_of_memory
 from .plan import Guidance
+from .progress import show_progress
+from .redrawing import denoise_of, history_of
 from .report import Reporter
 from .workspace import Workspace
 
@@ -63,6 +64,7 @@ class Guiding:
         self.terms, self.options, self.shape, self.reporter = guidance.terms, guidance.options or Options(), shape, reporter
         self.method = METHODS[self.options.method]
         self.guide: Guide | None = None
+        self.history, self._resumed = History(), False
         model, extra = guider.model_patcher, 0
         if self.method.differentiates_model:
             check_exact_gradient(model, guider.conds, self.options.method)
@@ -72,6 +74,15 @@ class Guiding:
         self.workspace = Workspace(self.terms, guidance.decoding, model, shape, needs_gradient, extra)
         reserve = self.workspace.reservation.wrap
         add_wrapper_with_key(WrappersMP.PREPARE_SAMPLING, "figd", reserve, guider.model_options, is_model_options=True)
+
+    def begin(self, noise: Tensor, latent: Tensor, sigmas: Tensor, model_sampling: Any) -> None:
+        """Takes the sampler's inputs before ComfyUI has moved or scaled them."""
+        # Zero noise and falling sigmas mean a resumed run.
+        self._resumed = not noise.any() and bool(sigmas[0] == sigmas.max())
+        if self._resumed:
+            self.history = history_of(latent)
+        elif latent.any():
+            self.history = History(denoise=denoise_of(sigmas, model_sampling))
 
     def ready_guide(self) -> Guide | None:
         """The guide, with all that its next step needs on the device."""
@@ -121,7 +132,7 @@ class Guiding:
         traveller.sampler_function = run_slices
         return traveller
 
-    def _batch(self, start: Start, schedule: Schedule) -> Batch:
+    def _batch(self, start: Start) -> Batch:
         counts = [(t.name, "masks", len(t.mask)) for t in self.terms if t.mask is not None and not t.helper]
         counts += [(t.name, "references", t.energy.layouts) for t in self.terms]
         indices, pictures = _batch_indices(start, max(count for _, _, count in counts)), len(start.noise)
@@ -130,19 +141,15 @@ class Guiding:
                 used = ", ".join(str(index % count + 1) for index in indices)
                 self.reporter.warnings.append(f"{name} has {count} {what} for a batch of {pictures}, which got number {used}.")
         mask = None if start.mask is None else start.mask[:, :1]
-        if schedule.resumed:
-            return Batch(torch.zeros_like(start.latent), mask, indices)
-        noisiest = min(map(schedule.progress, range(schedule.steps + 1)))
-        return Batch(start.latent, mask, indices, 1 - noisiest if start.latent.any() else 1.0)
+        if not self._resumed:
+            self.history = History(start.latent, self.history.denoise)
+        return Batch(start.latent, mask, indices, self.history)
 
     def sample(self, start: Start, sample: Callable[[Any], Tensor], callback: Any) -> Tensor:
         """Runs `sample(callback)` under guidance."""
         # It refers to the guider and so to the model, which must not be held past the run: see Reservation.loaded.
         start = start._replace(mask_at=weakref.proxy(start.mask_at))
-        # A run that adds no noise to a falling schedule was given a latent that has some.
-        schedule = Schedule(
-            start.sigmas, start.convention, resumed=not start.noise.any() and start.sigmas[0] == max(start.sigmas)
-        )
+        schedule = Schedule(start.sigmas, start.convention, self._resumed)
         stopwatch, workspace = self.reporter.stopwatch, self.workspace
 
         def attempt(work: Callable[[], Any]) -> Any:
@@ -150,8 +157,8 @@ class Guiding:
                 return workspace.attempt(work)
 
         with stopwatch.running(start.noise.device):
-            runtime = Runtime(attempt, _show_progress, through_denoiser)
-            objective = Objective(self.terms, workspace.codec(), self._batch(start, schedule), runtime)
+            runtime = Runtime(attempt, show_progress, through_denoiser)
+            objective = Objective(self.terms, workspace.codec(), self._batch(start), runtime)
             method = self.method(objective, schedule, self.options, start.seed)
         guide = self.guide = Guide(
             method, schedule, None if start.mask is None else Inpainting(start.latent, start.mask, start.mask_at)
@@ -170,8 +177,3 @@ class Guiding:
             callback(schedule.steps - 1, samples, samples, schedule.steps)
         self.reporter.finish(result if schedule.finishes else None)
         return samples
-
-
-def _show_progress(done: int, total: int) -> None:
-    management.throw_exception_if_processing_interrupted()
-    comfy.utils.ProgressBar(total).update_absolute(done)

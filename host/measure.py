@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..energies.energy import View
 from ..energies.term import Term
-from ..samplers.objective import autograd
+from ..imaging.precision import autograd
 from .memory import load
 
 

@@ -30,7 +30,10 @@ class _WholePatcher(ModelPatcher):
     def partially_load(self, device_to: torch.device, extra_memory: float = 0, *args: Any, **kwargs: Any) -> Any:
         if self.current_loaded_device() != device_to:
             self.unpatch_model(self.offload_device)
-        return super().partially_load(device_to, 1e32, *args, **kwargs)
+        loaded = super().partially_load(device_to, 1e32, *args, **kwargs)
+        # Here, since anyone may load it: a ControlNet that calls the VAE does, in the middle of a step.
+        thaw([self.model])
+        return loaded
 
     def partially_unload(self, *args: Any, **kwargs: Any) -> int:
         """Frees nothing, at which ComfyUI unloads the whole network."""
@@ -64,12 +67,11 @@ def thaw(modules: Iterable[nn.Module]) -> None:
                         table[name] = nn.Parameter(fresh, False) if table is layer._parameters else fresh  # type: ignore[assignment]
 
 
-def load(*modules: Any) -> torch.device:
+def load(*modules: Any, memory: int = 0) -> torch.device:
     """Loads networks for use outside a sampling run, and gives their device. None is passed over."""
     present = [module for module in modules if module is not None]
     if present:
-        management.load_models_gpu([managed(module) for module in present])
-        thaw(present)
+        management.load_models_gpu([managed(module) for module in present], memory_required=memory)
     return management.get_torch_device()
 
 

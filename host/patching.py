@@ -30,6 +30,17 @@ def _patched(model: Any, **changes: Any) -> Any:
     return clone
 
 
+def at_strength(terms: Sequence[Term], strength: float) -> tuple[list[Term], list[str]]:
+    """The terms that have something to do, with `strength` in their weights, and notes on all of them for the user."""
+    terms = [term._replace(weight=term.weight * strength) for term in terms]
+    notes = [] if terms else ["No energy is connected, or it is bypassed or muted."]
+    for term in terms:
+        notes += [f"{term.name}: {note}" for note in term.notes]
+        if term.why_idle and not term.helper:
+            notes.append(f"{term.name} was skipped: {term.why_idle}.")
+    return [term for term in terms if term.why_idle is None], notes
+
+
 def with_guidance(
     model: Any,
     vae: Any,
@@ -42,15 +53,8 @@ def with_guidance(
     if options and earlier.options and options != earlier.options:
         raise ValueError("This model already has other FIGD Options. Connect options to one node only: they hold for all.")
     options = options or earlier.options
-    active, notes = list(earlier.terms), list(earlier.notes)
-    if not terms:
-        notes.append("No energy is connected, or it is bypassed or muted.")
-    for term in (term._replace(weight=term.weight * strength) for term in terms):
-        notes += [f"{term.name}: {note}" for note in term.notes]
-        if reason := term.why_idle:
-            notes.append(f"{term.name} was skipped: {reason}.")
-        else:
-            active.append(term)
+    added, new_notes = at_strength(terms, strength)
+    active, notes = [*earlier.terms, *added], [*earlier.notes, *new_notes]
     if len(active) > MOST_TERMS:
         raise ValueError(f"This model has {len(active)} energy terms; the limit is {MOST_TERMS}. Remove some energy nodes.")
     decoding = decoders.choose(model, vae, (options or Options()).decoder) if active else None

@@ -72,6 +72,7 @@ class Reporter:
         self._run: tuple[Guide, Objective] | None = None
         self._read = 0
         self._points: list[list[tuple[int, float]]] = []
+        self._results: dict[int, float | None] = {}
         self._names: list[str] = []
 
     def begin(self, guide: Guide, objective: Objective) -> None:
@@ -115,28 +116,23 @@ class Reporter:
             return ["FIGD: no step was guided." if guidance else "FIGD: sampling with fused sources."]
         (guide, objective), method = self._run, (guidance.options or Options()).method
         last = guide.schedule.steps - 1
-        # A term that corrected the result has measured it already, and a helper is not worth another decode.
-        unmeasured = [
-            k for k, steps in enumerate(guide.method.steps) if steps and last + 1 not in steps and not objective.terms[k].helper
-        ]
-        if result is not None and unmeasured:
-            for k, energies in zip(unmeasured, objective.measure(result, unmeasured).T, strict=True):
-                if self._points[k] and (energy := _figure(energies)) is not None:
-                    self._points[k].append((last, energy))
-        lines = [self._line(guide, k, term) for k, term in enumerate(objective.terms)]
+        measured = [k for k, term in enumerate(objective.terms) if self._points[k] and not term.helper]
+        if result is not None and measured:
+            # Through the connected VAE, so that the figure is that of the picture which the user gets.
+            energies = objective.measure(result, measured, objective.codec.final_decode).cpu()
+            self._results = {k: _figure(each) for k, each in zip(measured, energies.T, strict=True)}
+        lines = [self._line(guide, k, term) for k, term in enumerate(objective.terms) if not term.helper]
         steps = len({min(record.step, last) for record in guide.records})
         return [
             f"FIGD: guided {steps} of {last + 1} steps with '{method}'; the energies added {self.stopwatch.seconds():.2f} s.",
-            *filter(None, lines),
+            *lines,
             f"Decoder: {guidance.decoding.label}. {guidance.decoding.advice}".strip(),
         ]
 
-    def _line(self, guide: Guide, k: int, term: Term) -> str | None:
+    def _line(self, guide: Guide, k: int, term: Term) -> str:
         name, points = self._names[k], self._points[k]
         records = [record for record in guide.records if k in record.terms]
         if not records:
-            if term.helper:
-                return None
             self.warnings.append(
                 f"{name} guided no step: none of its work falls in this run. Its window is {term.window.start:g} to "
                 f"{term.window.end:g}. Widen start_percent and end_percent, or raise the denoise."
@@ -146,31 +142,34 @@ class Reporter:
         seen = Figures(*map(torch.stack, zip(*columns, strict=True)))
         for skipped, why in ((seen.absent, term.energy.absent), (seen.broken, "the gradient was not finite")):
             if skipped.any():
-                # A correction's updates are not recorded one by one.
+                # A repaint's updates are not recorded one by one.
                 count = f"{int(skipped.sum())} of {skipped.numel()}" if guide.method.needs_gradient(term) else "some"
                 self.warnings.append(f"{name}: {why} in {count} updates, which were skipped.")
         if not seen.gradient_norm.any() and not seen.absent.all():
-            self.warnings.append(f"{name}: the gradient was zero in every step, so it changed nothing.")
+            why = "the gradient was zero in every step" if guide.method.needs_gradient(term) else "it found nothing to paint"
+            self.warnings.append(f"{name}: {why}, so it changed nothing.")
         if not points:
             return f"{name}: not measured"
-        first, final = points[0][1], points[-1][1]
-        if term.weight > 0 and not term.helper and final > RISE * first + NOTHING:
+        (first_step, first), (last_step, last) = points[0], points[-1]
+        result = self._results.get(k)
+        final, end = (last, f"that in step {last_step + 1}") if result is None else (result, "the decoded result")
+        if term.weight > 0 and final > RISE * first + NOTHING:
             self.warnings.append(
                 f"{name} rose during the run, so the picture ended further from what you asked for. "
                 "Try another seed or prompt, another weight, or a window that reaches the end."
             )
         steps = {min(record.step, guide.schedule.steps - 1) for record in records}
-        return f"{name}: {first:.3g} -> {final:.3g} in {len(steps)} steps"
+        return f"{name}: {first:.3g} -> {final:.3g} in {len(steps)} steps, from the model's prediction in step {first_step + 1} to {end}"
 
     def _lines(self) -> Iterator[Line]:
         """A helper is left out, as the user did not ask for it."""
         if self._run is None:
             return
         guide, objective = self._run
-        for name, term, steps, points in zip(self._names, objective.terms, guide.method.steps, self._points, strict=True):
+        for k, (term, steps) in enumerate(zip(objective.terms, guide.method.steps, strict=True)):
             if steps and not term.helper:
-                from_one = tuple((step + 1, energy) for step, energy in points)
-                yield Line(name, from_one, _when(steps, guide.schedule.steps), term.weight < 0)
+                points = tuple((step + 1, energy) for step, energy in self._points[k])
+                yield Line(self._names[k], points, _when(steps, guide.schedule.steps), term.weight < 0, self._results.get(k))
 
     def _show(self, text: str, running: bool = False) -> None:
         if (guidance := self.plan.guidance) is not None:

@@ -24,9 +24,10 @@ class Line(NamedTuple):
     """One energy's part of the chart."""
 
     name: str
-    points: tuple[tuple[int, float], ...]  # (step from 1, energy), in the order of measuring
+    points: tuple[tuple[int, float], ...]  # (step from 1, the energy of the model's prediction), in the order of measuring
     when: str
     pushes_away: bool
+    result: float | None = None  # the energy of the decoded result, once there is one
 
 
 class Result(NamedTuple):

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..samplers.levels import Denoiser, Estimate, Noise
 from .guiding import Guiding, Start
 from .plan import Plan
+from .redrawing import hand_on
 from .report import Reporter
 
 
@@ -28,11 +29,24 @@ def sample_with_plan(plan: Plan, executor: Any, noise: Tensor, latent: Tensor, s
         raise ValueError(
             "FIGD works on still pictures, and this latent holds video or sound. Use an image latent, or a length of 1."
         )
+    sigmas = args[0] if args else kwargs["sigmas"]
     guiding = _Run(plan, executor.class_obj, noise.shape, reporter).guiding
     if guiding is None:
         return executor(noise, latent, sampler, *args, **kwargs)
+    guiding.begin(noise, latent, sigmas, executor.class_obj.model_patcher.get_model_object("model_sampling"))
     with guiding.advising_on_memory():
-        return executor(noise, latent, guiding.travelling(sampler), *args, **kwargs)
+        result = executor(noise, latent, guiding.travelling(sampler), *args, **kwargs)
+    if sigmas[-1] > 0:
+        hand_on(result, guiding.history)
+    return result
+
+
+def _noise_of(sampling: Any, shape: torch.Size) -> Noise:
+    """The scale is measured, as some models' noise grows with the picture."""
+    ones = torch.ones(1, *shape[1:])
+    scale = 2 * float(sampling.noise_scaling(torch.tensor(0.5), ones, torch.zeros_like(ones)).mean())
+    # A model that starts from a picture adds no noise at all.
+    return Noise(isinstance(sampling, comfy.model_sampling.CONST), scale or 1.0)
 
 
 def _flat(latent: Tensor) -> Tensor:
@@ -42,8 +56,7 @@ def _flat(latent: Tensor) -> Tensor:
 class _Run:
     def __init__(self, plan: Plan, guider: Any, shape: torch.Size, reporter: Reporter) -> None:
         self.plan, self.shape, self.reporter = plan, shape, reporter
-        sampling = guider.model_patcher.get_model_object("model_sampling")
-        self.noise = Noise(isinstance(sampling, comfy.model_sampling.CONST), getattr(sampling, "noise_scale", 1.0))
+        self.noise = _noise_of(guider.model_patcher.get_model_object("model_sampling"), shape)
         self.fuse: Callable[[Denoiser], Denoiser] = lambda denoiser: denoiser
         if plan.fusion is not None and plan.fusion.target.shape[-2:] != shape[-2:]:
             sizes = ["{1} x {0}".format(*size[-2:]) for size in (shape, plan.fusion.target.shape)]

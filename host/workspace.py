@@ -12,7 +12,7 @@ from ..energies.term import Term
 from ..imaging.tiles import LEAST_SIDE
 from ..samplers.objective import Codec
 from .decoders import Decoding
-from .memory import Reservation, backward_allowance, is_out_of_memory, managed, thaw
+from .memory import Reservation, backward_allowance, is_out_of_memory, managed
 
 Result = TypeVar("Result")
 
@@ -28,13 +28,15 @@ class Workspace:
     ) -> None:
         if needs_gradient:
             decoding.check_gradient()
-        self.decoding, self.cells = decoding, shape[-2:].numel()
-        self.modules = list(dict.fromkeys([*decoding.tiny, *(module for term in terms for module in term.energy.models)]))
+        self.decoding, self.cells, self._device = decoding, shape[-2:].numel(), model.load_device
+        self._tiles = bool(decoding.tiny) or needs_gradient  # whether any decoder here can work in tiles
+        self._holds_model = extra > 0  # a backward pass through the denoiser needs it to stay loaded
+        modules = dict.fromkeys([*decoding.tiny, *(module for term in terms for module in term.energy.models)])
         allowance = backward_allowance(model.load_device)
         self.most_cells = allowance // decoding.bytes_per_cell
-        patchers = {managed(module, model.load_device) for module in self.modules}
+        patchers = {managed(module, model.load_device) for module in modules}
         size = extra + sum(term.energy.memory + BYTES_PER_PIXEL * self.cells * decoding.scale**2 for term in terms)
-        if decoding.tiny or needs_gradient:
+        if self._tiles:
             size += min(self.cells * decoding.bytes_per_cell, allowance)
         if needs_gradient and not decoding.tiny:
             patchers.add(decoding.full.vae.patcher)
@@ -45,7 +47,13 @@ class Workspace:
     def _load(self, patchers: list[Any], memory: int) -> None:
         with torch.inference_mode():
             management.load_models_gpu(patchers, memory_required=memory)
-        thaw(self.modules)
+
+    def _restore_own(self) -> None:
+        """Loads our networks again if something has pushed them out."""
+        own, loaded = self.reservation.get_models(), management.loaded_models()
+        if any(patcher not in loaded or patcher.current_loaded_device() != patcher.load_device for patcher in own):
+            self._load(own, self.reservation.size)
+            self._displaced = True
 
     def restore_models(self) -> None:
         """Loads all of the run's models again if the VAE has run. Call it before the diffusion model."""
@@ -56,7 +64,6 @@ class Workspace:
     def codec(self) -> Codec:
         """Call it once the run's models are loaded."""
         decoding = self.decoding
-        thaw(self.modules)
 
         def by_vae(call: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
             def reloading(tensor: Tensor) -> Tensor:
@@ -76,19 +83,35 @@ class Workspace:
                 return by_vae(decoding.full.encode)(image)
             return decoding.tiny_encode(image, self.most_cells)
 
-        decode = differentiable if decoding.tiny else by_vae(decoding.full.decode)
-        return Codec(decode, encode, differentiable, decoding.scale, bool(decoding.tiny))
+        by_vae_decode = by_vae(decoding.full.decode)
+        return Codec(differentiable if decoding.tiny else by_vae_decode, encode, differentiable, decoding.scale, by_vae_decode)
+
+    def _unload_idle(self) -> bool:
+        """Gives whether there was anything to unload."""
+        needed = [*self.reservation.get_models(), *(self.reservation.loaded if self._holds_model else ())]
+        kept = [loaded for loaded in management.current_loaded_models if loaded.model in needed]
+        with torch.inference_mode():
+            unloaded = management.free_memory(1e30, self._device, kept)
+        self._displaced |= bool(unloaded)
+        return bool(unloaded)
 
     def attempt(self, work: Callable[[], Result]) -> Result:
-        """`work()`. If that runs out of memory, it is tried again with the decoder in smaller tiles."""
+        """`work()`. If that runs out of memory, it is tried again: with idle models unloaded, and then in smaller and smaller tiles."""
+        may_unload = True
         while True:
             management.throw_exception_if_processing_interrupted()
+            self._restore_own()
             try:
                 return work()
             except RuntimeError as error:
-                if not is_out_of_memory(error) or min(self.most_cells, self.cells) <= LEAST_SIDE**2:
+                can_shrink = self._tiles and min(self.most_cells, self.cells) > LEAST_SIDE**2
+                if not is_out_of_memory(error) or not (may_unload or can_shrink):
                     raise
             # Out here the exception, which held on to the failed pass's tensors, is gone.
-            logging.warning("FIGD: out of memory; decoding in smaller tiles.")
-            self.most_cells = min(self.most_cells, self.cells) // 2
+            if may_unload and self._unload_idle():
+                logging.warning("FIGD: out of memory; unloading idle models.")
+            elif can_shrink:
+                logging.warning("FIGD: out of memory; decoding in smaller tiles.")
+                self.most_cells = min(self.most_cells, self.cells) // 2
+            may_unload = False
             management.soft_empty_cache()

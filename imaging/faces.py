@@ -9,8 +9,9 @@ from torch import Tensor
 from .face_photos import largest_face
 from .face_search import LEAST_SCORE, SURROUNDINGS, Detector, candidates, confirmed, is_central
 from .reference import Reference
-from .resample import Box, crop, tent
+from .resample import Box, crop, scaled, stretch, tent
 
+SEARCHED_SIDES = (128, 384, 1024)  # long sides, for faces from those that fill a picture to those in a crowd
 # Where identity networks expect the eyes, the nose and the mouth's corners, as (x, y) in a square of 112.
 TEMPLATE = ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041))
 
@@ -68,17 +69,25 @@ def finder(detector: Detector, mask: Tensor, box: Box) -> Callable[[Tensor], Fac
 
 
 @torch.no_grad()
-def face_mask(detector: Detector, image: Tensor) -> Tensor:
-    """A soft ellipse on every face in `image` (1, 3, H, W), as (1, 1, H, W): 1 over the features, 0 just outside the face."""
-    image = image.float()
-    found = torch.cat([candidates(detector, image, longest) for longest in (128, 384, 1024)])
-    rows, columns = (torch.arange(side, device=image.device) + 0.5 for side in image.shape[2:])
-    mask = torch.zeros_like(image[:, :1])
-    for face in confirmed(detector, Reference.whole(image), found, image.device):
-        left, top, right, bottom = face[:4].tolist()
+def face_boxes(detector: Detector, image: Tensor) -> Tensor:
+    """Every face in `image` (1, 3, H, W), as its left, top, right and bottom in 0..1: (F, 4), on the CPU."""
+    size, finest = (image.shape[2], image.shape[3]), max(SEARCHED_SIDES)
+    image = stretch(image.float(), scaled(size, finest**2 * min(size) / max(size)))
+    # Enlarging a picture more than twice shows nothing new.
+    sides = [side for side in SEARCHED_SIDES if side <= 2 * max(*size, SEARCHED_SIDES[0])]
+    found = torch.cat([candidates(detector, image, side) for side in sides])
+    boxes = [face[:4] for face in confirmed(detector, Reference.whole(image), found, image.device)]
+    return torch.stack(boxes) / torch.tensor(image.shape[:1:-1]).repeat(2) if boxes else torch.zeros(0, 4)
+
+
+def ovals(faces: Tensor, like: Tensor, scale: float = 1.0) -> Tensor:
+    """A soft oval on each of `faces` (F, 4), at the size of `like`: (1, 1, H, W). It is 1 over the features, and 0 just outside."""
+    rows, columns = ((torch.arange(side, device=like.device) + 0.5) / side for side in like.shape[2:])
+    mask = like.new_zeros(1, 1, *like.shape[2:])
+    for left, top, right, bottom in faces.tolist():
         # 1 on the ellipse that touches the face's box.
         radius = torch.hypot((2 * rows[:, None] - top - bottom) / (bottom - top), (2 * columns - left - right) / (right - left))
-        mask = torch.maximum(mask, ((1.25 - radius) / 0.35).clamp(0, 1))
+        mask = torch.maximum(mask, ((1.25 - radius / scale) / 0.35).clamp(0, 1))
     return mask * mask * (3 - 2 * mask)
 
 

@@ -8,12 +8,12 @@ from torch import Tensor
 from .resample import resize
 
 
-def _bell(size: int, sigma: float, device: torch.device) -> Tensor:
+def _bell(size: int, sigma: float | Tensor, device: torch.device) -> Tensor:
     pixels = torch.arange(size, device=device)
     return (-0.5 * ((pixels[:, None] - pixels) / sigma) ** 2).softmax(1)
 
 
-def blur(image: Tensor, sigma: float) -> Tensor:
+def blur(image: Tensor, sigma: float | Tensor) -> Tensor:
     """A Gaussian blur as two matrix products, so its cost does not depend on `sigma`."""
     rows, columns = (_bell(size, sigma, image.device).to(image.dtype) for size in image.shape[-2:])
     return rows @ image @ columns.T

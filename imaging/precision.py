@@ -1,8 +1,17 @@
-"""Loss scaling for networks that run in half precision."""
+"""Taking gradients: outside inference mode, and through networks that run in half precision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+import torch
 from torch import Tensor
+
+
+@contextmanager
+def autograd(enabled: bool) -> Iterator[None]:
+    """Leaves inference mode, in which ComfyUI runs nodes and whose tensors cannot be saved for a backward pass."""
+    with torch.inference_mode(False), torch.set_grad_enabled(enabled):
+        yield
 
 
 def keeping_gradient_scale(network: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

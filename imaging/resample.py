@@ -48,8 +48,19 @@ def resize(image: Tensor, size: Size) -> Tensor:
 def stretch(image: Tensor, size: Size) -> Tensor:
     """A resize for inputs of any size, with no gradient to carry."""
     # torch's antialiased resize repeats the first row of a picture that is one pixel wide.
-    wide = image.cpu().expand(-1, -1, -1, max(2, image.shape[3]))
-    return F.interpolate(wide, size, mode="bilinear", antialias=True).to(image.device)
+    wide = image.expand(-1, -1, -1, max(2, image.shape[3]))
+    # On a GPU that kernel refuses to shrink by a large factor, or is missing.
+    return F.interpolate(wide, size, mode="bilinear", antialias=True) if image.is_cpu else resize(image, size)
+
+
+def average(image: Tensor, size: Size) -> Tensor:
+    """Shrinks by the mean of the pixels under each new one. torch's adaptive pooling fails on Apple's GPUs unless the sizes divide."""
+
+    def weights(source: int, target: int) -> Tensor:
+        edges = torch.linspace(0, source, target + 1, device=image.device)
+        return (edges[:, None] - torch.arange(source, device=image.device)).clamp(0, 1).diff(dim=0) * target / source
+
+    return weights(image.shape[2], size[0]) @ image @ weights(image.shape[3], size[1]).T
 
 
 def scaled(size: Size, pixels: float) -> Size:

@@ -9,12 +9,14 @@ from .fusion import FuseSources, MergeEdit
 from .fusion_sampling import FusionDecode, JointSourceFusion
 from .loading import LoadNetwork
 from .measuring import Measure
+from .painting import PaintImage
 from .sampling import ApplyGuidance, KSampler, Options
 from .structure import FaceEnergy, MapEnergy, RestoreEnergy, SketchEnergy
 
 NODES: list[type[io.ComfyNode]] = [
     KSampler,
     ApplyGuidance,
+    PaintImage,
     Options,
     LoadNetwork,
     StyleEnergy,

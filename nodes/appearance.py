@@ -19,12 +19,12 @@ def _check_text(text: str) -> None:
 
 
 class StyleEnergy(EnergyNode):
-    """Paints the picture with the strokes, texture and colours of a reference, and keeps its subject.
+    """Gives the picture the strokes, texture and colours of a reference, and keeps its subject.
 
-    Expect the reference's surface and colours, not its painter's way of drawing things. A `weight` of 0.3 is a light touch,
-    and 3 a full repainting. The strokes are laid at `end_percent`, so leave that at 1. A `start_percent` below 0.5
-    also lets the model draw with the reference's colours. Connect `detector` for portraits, and use
-    `ignore` to leave out a frame or a signature.
+    In a sampler, the unfinished picture is painted twice, and the model draws on from that. The result is then painted once
+    more, as far as `finish` says. Expect the reference's surface and colours, not its painter's way of drawing things. A `weight`
+    of 0.5 goes half as far as 1, and 3 is a full repainting. Connect `detector` for portraits, and use `ignore` to leave out a
+    frame or a signature. For a photograph, connect this node to Paint Image.
     """
 
     TITLE = "Style Energy"
@@ -43,15 +43,30 @@ class StyleEnergy(EnergyNode):
             NetworkSocket.Input(
                 "detector", optional=True, tooltip="The YuNet face detector. With it, faces are painted more gently."
             ),
+            number(
+                "finish",
+                1.0,
+                0,
+                1,
+                "How much is painted onto the sampler's result. 0 leaves only what the model drew, which is softer.",
+                optional=True,
+            ),
         ], [energy_output()]
 
     @classmethod
     def run(
-        cls, network: Any, image: Tensor, color: float, ignore: Tensor | None = None, detector: Any = None, **term: Any
+        cls,
+        network: Any,
+        image: Tensor,
+        color: float,
+        ignore: Tensor | None = None,
+        detector: Any = None,
+        finish: float = 1.0,
+        **term: Any,
     ) -> tuple[Any, ...]:
         texture, strokes = (as_network(network).part(role) for role in ("texture", "strokes"))
-        terms = style(texture, strokes, to_reference(image, ignore), color, detector and detector.part("faces", "detector"))
-        return (chained(*terms, **term),)
+        finder = detector and detector.part("faces", "detector")
+        return (chained(*style(texture, strokes, to_reference(image, ignore), color, finder, finish), **term),)
 
 
 class TextEnergy(EnergyNode):

@@ -6,23 +6,27 @@ import torch
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..energies.keep import KEEP_WINDOW, KEPT, keep_colors
-from ..energies.palette import LOOKS, PALETTE_WINDOW, Palette, palette
-from ..imaging.color_text import parse_colors
+from ..energies.keep import KEEP_WINDOW, keep_colors
+from ..energies.palette import LOOKS, PALETTE_WINDOW, palette
+from ..host.detector import installed_detector
+from ..imaging.color_text import parse_colors, typed_colors
 from ..imaging.palettes import main_colors, snap, swatch, without_black_ground
+from ..paint.keep import KEPT
 from .images import from_image, to_image, to_reference
-from .node import EnergySocket, Node, number
+from .node import EnergySocket, NetworkSocket, Node, number
 from .terms import Chain, EnergyNode, chained, energy_output, ignore_input, term_inputs, to_terms
 
+SKIN = ("keep", "recolour")
 BLACK_GROUND = "the pure black around 'image' was taken for a transparent ground, and left out. Connect Load Image's MASK to 'ignore' to be exact."
 
 
 class PaletteEnergy(EnergyNode):
-    """Gives the picture a set of colours in given shares, typed or taken from a picture. Needs no network.
+    """Gives the picture a set of colours, typed or taken from a picture. Needs no network.
 
-    Colours without a share split what the others leave. Include a dark and a light colour, or the picture loses its
-    contrast. Below a `weight` of 1 the picture is only tinted; above it the colours lose their shading. Chain nodes with masks
-    for a palette per region. For exact colours, add Snap to Palette after VAE Decode.
+    Whole things take a colour, and keep their light and shade. Skin stays as it is. A share that you type is held; the other
+    colours go where they suit the picture. A `weight` of 0.5 goes half as far as 1, and above 1 the colours lose their shading.
+    Chain nodes with masks for a palette per region. For a photograph, connect this node to Paint Image. For exact colours, set
+    `look` to `flat`, and add Snap to Palette at the end.
     """
 
     TITLE = "Palette Energy"
@@ -32,14 +36,22 @@ class PaletteEnergy(EnergyNode):
     def sockets(cls) -> tuple[list[Any], list[Any]]:
         tooltip = "Hex codes, rgb() or CSS names, each with an optional share, such as '#264653 60%, tomato'. Unused if an image is connected."
         look = "'natural' keeps each colour's light and shade, and 'flat' is a poster. 'hues only' keeps the picture's own lightness, and 'lightness only' its own hues."
+        detector = "The YuNet face detector; if it is installed, it is used anyway. Without it, wood and sand are taken for skin."
         return [
-            io.String.Input("colors", default="#264653 40%, #2a9d8f, #e9c46a, #e76f51", multiline=True, tooltip=tooltip),
+            io.String.Input("colors", default="#264653, #2a9d8f, #e9c46a, #e76f51", multiline=True, tooltip=tooltip),
             io.Image.Input(
                 "image", optional=True, tooltip="A picture whose main colours are the palette, in place of the typed ones."
             ),
             ignore_input(),
             *term_inputs(PALETTE_WINDOW),
             io.Combo.Input("look", options=list(LOOKS), optional=True, tooltip=look),
+            NetworkSocket.Input("detector", optional=True, tooltip=detector),
+            io.Combo.Input(
+                "skin",
+                options=list(SKIN),
+                optional=True,
+                tooltip="Whether skin and hair take the palette too. With 'flat' they always do.",
+            ),
         ], [
             energy_output(),
             io.Image.Output(display_name="swatch", tooltip="The colours that it took, each as wide as its share."),
@@ -55,15 +67,26 @@ class PaletteEnergy(EnergyNode):
 
     @classmethod
     def run(
-        cls, colors: str, image: Tensor | None = None, ignore: Tensor | None = None, look: str = "natural", **term: Any
+        cls,
+        colors: str,
+        image: Tensor | None = None,
+        ignore: Tensor | None = None,
+        look: str = "natural",
+        detector: Any = None,
+        skin: str = "keep",
+        **term: Any,
     ) -> tuple[Any, ...]:
+        logo = None
         if image is None:
-            taken = parse_colors(colors)
-            return chained(palette(*taken, look), **term), from_image(swatch(*taken))
-        reference = to_reference(image, ignore)
-        logo = without_black_ground(reference) if ignore is None and image.shape[-1] == 3 else None
-        taken = main_colors(logo or reference)
-        made = palette(*taken, look, "palette (from the image)")._replace(notes=(BLACK_GROUND,) if logo else ())
+            taken, name = parse_colors(colors), "palette"
+            held = torch.tensor([share is not None for _, share in typed_colors(colors)])
+        else:
+            reference = to_reference(image, ignore)
+            logo = without_black_ground(reference) if ignore is None and image.shape[-1] == 3 else None
+            taken, name = main_colors(logo or reference), "palette (from the image)"
+            held = torch.zeros_like(taken[1], dtype=torch.bool)
+        finder = detector.part("faces", "detector") if detector else installed_detector()
+        made = palette(*taken, look, name, held, skin == "keep", finder)._replace(notes=(BLACK_GROUND,) if logo else ())
         return chained(made, **term), from_image(swatch(*taken))
 
 
@@ -87,9 +110,7 @@ class SnapPalette(Node):
 
     @classmethod
     def run(cls, image: Tensor, energy: Chain, softness: float) -> tuple[Any, ...]:
-        palettes = [
-            (term, found) for term in to_terms(energy) if isinstance(found := term.energy.correct, Palette) and term.weight > 0
-        ]
+        palettes = [(term, term.palette) for term in to_terms(energy) if term.palette is not None and term.weight > 0]
         if not palettes:
             raise ValueError("'energy' holds no palette. Connect a Palette Energy with a weight above 0.")
         pictures, alpha = to_image(image, "image")
@@ -102,7 +123,7 @@ class SnapPalette(Node):
             chosen = (masks + 1e-3 * (1 - masks.mean((2, 3), keepdim=True))).argmax(0)
             snapped = picture
             for place, (_, found) in enumerate(palettes):
-                snapped = torch.where(chosen == place, snap(picture, found.colors, softness), snapped)
+                snapped = torch.where(chosen == place, snap(picture, found, softness), snapped)
             results.append(picture.lerp(snapped, masks.sum(0).clamp(max=1)))
         result = from_image(torch.cat(results))
         return (result if alpha is None else torch.cat([result, alpha.movedim(1, -1)], -1),)

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from ..imaging.reference import Reference
@@ -85,3 +86,8 @@ def to_reference(image: Tensor, ignore: Tensor | None = None) -> Reference:
 
 def from_image(image: Tensor) -> Tensor:
     return image.cpu().float().expand(-1, 3, -1, -1).movedim(1, -1).contiguous()
+
+
+def with_alpha(images: Tensor, alpha: Tensor | None) -> Tensor:
+    """ComfyUI's `images` with the alpha channel that `to_image` took off."""
+    return images if alpha is None else torch.cat([images, alpha.movedim(1, -1).expand(len(images), -1, -1, -1)], -1)

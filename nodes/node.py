@@ -14,8 +14,8 @@ OptionsSocket = io.Custom("FIGD_OPTIONS")
 SourcesSocket = io.Custom("FIGD_SOURCES")
 
 
-def number(name: str, default: float, low: float, high: float, tooltip: str, step: float = 0.05) -> Any:
-    return io.Float.Input(name, default=default, min=low, max=high, step=step, round=0.001, tooltip=tooltip)
+def number(name: str, default: float, low: float, high: float, tooltip: str, step: float = 0.05, optional: bool = False) -> Any:
+    return io.Float.Input(name, default=default, min=low, max=high, step=step, round=0.001, optional=optional, tooltip=tooltip)
 
 
 def _check_bounds(inputs: list[Any], values: dict[str, Any]) -> None:

@@ -38,7 +38,8 @@ class KSampler(Node):
     Use it as you would the KSampler, and connect the VAE and an energy. Leave `strength` at 1 at first: 0.5 is subtle,
     and 2 lets the energy win over the prompt.
 
-    After a run, the panel shows how far the picture was from each energy's goal, before and after. A shorter bar is closer.
+    After a run, the panel shows how far the decoded result is from each energy's goal. A shorter bar is closer. The other bar is the
+    unfinished picture in the step where that energy began: for the unguided result, set `strength` to 0 and use Measure Energy.
     If the two bars are alike, raise that energy's `weight`. Warnings and advice on speed appear there too. Click the panel
     to scroll it, or make the node taller to see each energy's course over the steps.
     """

@@ -23,7 +23,7 @@ def steps_for(window: Window, schedule: Schedule, descent: list[int]) -> list[in
 
 
 def leap_warning(term: Term, steps: Collection[int], schedule: Schedule) -> list[str]:
-    outside = set(steps) - {*schedule.inside(term.window), schedule.steps}
+    outside = set() if term.helper else set(steps) - {*schedule.inside(term.window), schedule.steps}
     start, end = term.window
     return [f"{term.name}: no step starts between {start:g} and {end:g}, so it acted in step {n + 1} instead." for n in outside]
 
@@ -38,20 +38,12 @@ def _first_due(window: Window, schedule: Schedule, descent: list[int]) -> float:
     return start if step_before >= window.start else 0.0
 
 
-def share_out(
-    due: Sequence[tuple[float, Work]], window: Window, schedule: Schedule, on_result: bool = False
-) -> dict[int, list[Work]]:
-    """The work of each step. A piece goes to the first step that ends after the progress at which it is `due`, or to the last.
-
-    With `on_result`, a window that reaches the end also holds the finished latent, as step number `schedule.steps`.
-    """
-    work, inside = defaultdict(list), set(schedule.inside(window))
+def share_out(due: Sequence[tuple[float, Work]], window: Window, schedule: Schedule) -> dict[int, list[Work]]:
+    """The work of each step. A piece goes to the first step that ends after the progress at which it is `due`, or to the last."""
+    work = defaultdict(list)
     for descent in schedule.descents():
         steps, end = steps_for(window, schedule, descent), descent[-1] + 1
-        finishes = schedule.sigmas[end] == 0
-        if on_result and finishes and end == schedule.steps and window.end == 1:
-            steps = [*(number for number in steps if schedule.denoises_after(number) and number in inside), end]
-        since = _first_due(window, schedule, descent)
+        finishes, since = schedule.sigmas[end] == 0, _first_due(window, schedule, descent)
         for progress, piece in due:
             progress += ROUNDING  # work that is due just where a step starts belongs to that step
             if steps and since <= progress and (finishes or progress < schedule.progress(end)):

@@ -24,6 +24,12 @@ class Move(NamedTuple):
     seen: Sequence[tuple[Sequence[int], Figures]]  # which terms were read, and what was found
 
 
+class Model(Protocol):
+    """The denoiser during one step. It is asked about that step's noise level, unless a `ratio` is given."""
+
+    def __call__(self, x: Tensor, ratio: float | None = None) -> Estimate: ...
+
+
 class Method(Protocol):
     """A rule for the kicks of one run."""
 
@@ -38,7 +44,7 @@ class Method(Protocol):
     def needs_gradient(term: Term) -> bool:
         """Whether it takes the term's gradient through the decoder, even if that is the whole VAE."""
 
-    def __call__(self, denoiser: Callable[[Tensor], Estimate], x: Tensor, step: Step, active: Sequence[int]) -> Move: ...
+    def __call__(self, denoiser: Model, x: Tensor, step: Step, active: Sequence[int]) -> Move: ...
 
 
 class Inpainting(NamedTuple):
@@ -56,7 +62,8 @@ class Record(NamedTuple):
 
     @property
     def figures(self) -> Figures:
-        return Figures(*self.readback.tensors())
+        energy, absent, broken, *norms = self.readback.tensor()
+        return Figures(energy, absent.bool(), broken.bool(), *norms)
 
 
 class Guide:
@@ -104,22 +111,27 @@ class Guide:
             samples = samples + self._offset
         if not (active := self._active(self.schedule.steps)):
             return samples
-        move = self.method(Estimate, samples, Step(0, 0, self.schedule.steps), active)
+        move = self.method(lambda x, ratio=None: Estimate(x), samples, Step(0, 0, self.schedule.steps), active)
         return samples + self._accept(move, self.schedule.steps, self._inpainting.mask if self._inpainting else 1.0)
 
     def _active(self, number: int) -> list[int]:
         return [k for k, steps in enumerate(self.method.steps) if number in steps]
 
     def _predict(self, denoiser: Denoiser, x: Tensor, sigma: Tensor, free: Tensor | float) -> Tensor:
+        if not any(map(self._active, self._upcoming)):
+            # Nothing is left to do, so there is no need to wait for sigma.
+            return denoiser(x, sigma).denoised
         level, estimate = Readback(sigma[0]), None
         if not self.method.differentiates_model:
             # Queued before sigma is read, so that the GPU has work to do while we wait for it.
             estimate = denoiser(x, sigma)
 
-        def denoise(x: Tensor) -> Estimate:
+        def denoise(x: Tensor, ratio: float | None = None) -> Estimate:
+            if ratio is not None:
+                return denoiser(x, torch.full_like(sigma, self.schedule.noise.sigma(ratio)))
             return estimate or denoiser(x, sigma)
 
-        if (number := self.schedule.reached(level.tensors()[0].item(), self._upcoming)) is None:
+        if (number := self.schedule.reached(level.tensor().item(), self._upcoming)) is None:
             return denoise(x).denoised
         step, self._upcoming = self.schedule.step(self._upcoming.start, number), range(number + 1, self._upcoming.stop)
         if not (active := self._active(number)):
@@ -130,5 +142,7 @@ class Guide:
 
     def _accept(self, move: Move, number: int, free: Tensor | float) -> Tensor:
         """Records the move, and gives its kick where the latent is free to change."""
-        self._records += [Record(number, terms, Readback(*figures)) for terms, figures in move.seen]
+        self._records += [
+            Record(number, terms, Readback(torch.stack([each.float() for each in figures]))) for terms, figures in move.seen
+        ]
         return free * torch.where(per_row(move.kick.flatten(1).isfinite().all(1), move.kick), move.kick, 0)

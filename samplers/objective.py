@@ -1,19 +1,21 @@
 """A run's terms, bound to each picture of its batch. Pictures are read one at a time, so none can affect another."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..energies.energy import Canvas, Loss, View
 from ..energies.term import Term
-from ..imaging.resample import stretch
+from ..imaging.precision import autograd
+from ..imaging.resample import average, stretch
 from ..imaging.tiles import Decoder
+from .history import FULL_DENOISE, History
 from .layouts import lacks_layout
+from .start import start_picture
 
 
 class Codec(NamedTuple):
@@ -23,7 +25,7 @@ class Codec(NamedTuple):
     encode: Callable[[Tensor], Tensor]
     differentiable_decode: Decoder
     scale: int = 1  # pixels along a latent cell
-    tiny: bool = False  # whether `differentiable_decode` is cheap enough to descend through
+    final_decode: Decoder | None = None  # what will decode the result, if `decode` only approximates that
 
 
 PIXELS = Codec(lambda latent: latent, lambda image: image, lambda latent: latent)
@@ -43,7 +45,7 @@ class Batch(NamedTuple):
     latent: Tensor  # (B, C, h, w); zeros if the run starts from no picture
     noise_mask: Tensor | None = None  # (B, 1, h, w): what may change
     indices: Sequence[int] | None = None  # each picture's place in the batch that masks and references were made for
-    denoise: float = 1.0
+    history: History | None = None  # by default the run begins here, and redraws all of `latent`
 
 
 class Figures(NamedTuple):
@@ -52,7 +54,7 @@ class Figures(NamedTuple):
     energy: Tensor  # NaN where `absent`
     absent: Tensor  # there was nothing to measure, such as no face
     broken: Tensor  # the update was not finite, and was dropped
-    gradient_norm: Tensor  # for a correction, the norm of its change
+    gradient_norm: Tensor  # for a repaint, the norm of its change
     state_gradient_norm: Tensor  # after the denoiser's Jacobian, for the methods that use it
 
 
@@ -61,18 +63,12 @@ class Reading(NamedTuple):
     gradients: Tensor  # (B, K, C, h, w); zero where absent or broken
 
 
-@contextmanager
-def autograd(enabled: bool) -> Iterator[None]:
-    """Leaves inference mode, in which ComfyUI runs nodes and whose tensors cannot be saved for a backward pass."""
-    with torch.inference_mode(False), torch.set_grad_enabled(enabled):
-        yield
-
-
 class Objective:
     def __init__(self, terms: Sequence[Term], codec: Codec, batch: Batch, runtime: Runtime | None = None) -> None:
         self.terms, self.codec, self.batch, self.runtime = terms, codec, batch, runtime or Runtime()
         self.device, grid = batch.latent.device, (batch.latent.shape[2], batch.latent.shape[3])
         self.size = grid[0] * codec.scale, grid[1] * codec.scale
+        self.history = batch.history or History(batch.latent)
         self.warnings: list[str] = []
         with autograd(False):
             indices = batch.indices or range(len(batch.latent))
@@ -81,35 +77,42 @@ class Objective:
             self.losses: list[list[Loss]] = [
                 [term.energy.bind(canvas) for term, canvas in zip(terms, canvases, strict=True)] for canvases in self.canvases
             ]
+            self.acts = [[self._acts(row, k, canvas.mask) for k, canvas in enumerate(each)] for row, each in enumerate(own)]
             # Where each term acts: in the picture, [B][K] of (1, 1, H, W), and in the latent, (B, K, 1, h, w).
             self.masks = [
-                [self._acting(row, k, canvas.mask) for k, canvas in enumerate(canvases)] for row, canvases in enumerate(own)
+                [canvas.mask if acts else torch.zeros_like(canvas.mask) for canvas, acts in zip(*row, strict=True)]
+                for row in zip(own, self.acts, strict=True)
             ]
-            self.regions = torch.stack([F.adaptive_avg_pool2d(torch.cat(masks), grid) for masks in self.masks])
+            self.regions = torch.stack([average(torch.cat(masks), grid) for masks in self.masks])
 
-    def _acting(self, row: int, k: int, mask: Tensor) -> Tensor:
-        """`mask`, or zeros with a warning if term `k` must leave picture `row` alone."""
+    def _acts(self, row: int, k: int, mask: Tensor) -> bool:
+        """Whether term `k` may change picture `row`. If not, a warning says why."""
         term, canvas = self.terms[k], self.canvases[row][k]
         if not canvas.mask.any():
             why = "its mask is empty there" if not mask.any() else "the latent's noise mask protects all that it could change"
-        elif term.energy.layouts and lacks_layout(self.losses[row][k], canvas):
+        elif term.energy.layouts and self.history.denoise < FULL_DENOISE and lacks_layout(self._layout_loss(row, k), canvas):
             why = (
                 "it is not laid out like the reference, and this denoise is too low to redraw it. "
                 "On a tile or a crop, use Keep Colours Energy with no image; to change the layout, raise the denoise"
             )
         else:
-            return mask
+            return True
         if not term.helper:
             self.warnings.append(f"{term.name} was skipped for picture {row + 1}: {why}.")
-        return torch.zeros_like(mask)
+        return False
+
+    def _layout_loss(self, row: int, k: int) -> Loss:
+        bind = self.terms[k].energy.bind_layout
+        return bind(self.canvases[row][k]) if bind else self.losses[row][k]
 
     def _in_this_run(self, row: int, canvases: list[Canvas]) -> list[Canvas]:
-        latent, noise_mask = self.batch.latent[row, None].clone(), self.batch.noise_mask
-        start = cache(partial(self.codec.decode, latent)) if latent.any() else None
-        if noise_mask is not None:
-            free = stretch(noise_mask[row, None].clone(), self.size)
+        start, free = None, None
+        if self.batch.noise_mask is not None:
+            free = stretch(self.batch.noise_mask[row, None].clone(), self.size)
             canvases = [canvas._replace(mask=canvas.mask * free) for canvas in canvases]
-        return [canvas._replace(denoise=self.batch.denoise, start=start) for canvas in canvases]
+        if self.history.start is not None and (latent := self.history.start[row, None].to(self.device, copy=True)).any():
+            start = cache(partial(start_picture, latent, free, self.codec.decode, self.size))
+        return [canvas._replace(start=start) for canvas in canvases]
 
     def energies(self, row: int, image: Tensor, active: Sequence[int]) -> Tensor:
         """The `active` terms' energies (K,) for `image`, which is picture `row`."""
@@ -117,12 +120,12 @@ class Objective:
             view = View(image)
             return torch.cat([self.losses[row][k](view).float() for k in active])
 
-    def measure(self, latent: Tensor, active: Sequence[int]) -> Tensor:
+    def measure(self, latent: Tensor, active: Sequence[int], decode: Decoder | None = None) -> Tensor:
         """The `active` terms' energies, (B, K)."""
 
         def measure_one(row: int) -> Tensor:
             with autograd(False):
-                return self.energies(row, self.codec.decode(latent[row, None].clone()), active)
+                return self.energies(row, (decode or self.codec.decode)(latent[row, None].clone()), active)
 
         return torch.stack([self.runtime.attempt(partial(measure_one, row)) for row in range(len(latent))])
 

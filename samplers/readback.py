@@ -1,22 +1,21 @@
-"""Reading small tensors without draining the GPU's queue."""
+"""Reading a small tensor without draining the GPU's queue."""
 
 import torch
 from torch import Tensor
 
 
 class Readback:
-    """Starts the copies at once. `tensors` waits for those alone, not for the work that was queued after them."""
+    """Starts the copy at once. `tensor` waits for that alone, not for the work that was queued after it."""
 
-    def __init__(self, *tensors: Tensor) -> None:
-        first = tensors[0]
-        self._copies = [tensor.detach().to("cpu", non_blocking=first.is_cuda) for tensor in tensors]
-        self._copied = torch.cuda.current_stream(first.device).record_event() if first.is_cuda else None
+    def __init__(self, tensor: Tensor) -> None:
+        self._copy = tensor.detach().to("cpu", non_blocking=tensor.is_cuda)
+        self._copied = torch.cuda.current_stream(tensor.device).record_event() if tensor.is_cuda else None
 
     @property
     def ready(self) -> bool:
         return self._copied is None or self._copied.query()
 
-    def tensors(self) -> list[Tensor]:
+    def tensor(self) -> Tensor:
         if self._copied is not None:
             self._copied.synchronize()
-        return self._copies
+        return self._copy

@@ -10,7 +10,19 @@ HOST = Path(os.environ.get("COMFYUI_PATH") or DEV / "ComfyUI").resolve()
 # Evaluation pictures and weights that the project may not redistribute. Whatever needs them skips without them.
 DATA = Path(os.environ.get("FIGD_DATA") or ROOT.parent / "shared" / "data")
 PACKAGE = "comfyui_figd"
-PUBLISHED = ("__init__.py", "energies", "example_workflows", "fusion", "host", "imaging", "networks", "nodes", "samplers", "web")
+PUBLISHED = (
+    "__init__.py",
+    "energies",
+    "example_workflows",
+    "fusion",
+    "host",
+    "imaging",
+    "networks",
+    "nodes",
+    "paint",
+    "samplers",
+    "web",
+)
 
 
 def copy_pack(folder: Path) -> Path:

@@ -13,7 +13,7 @@ function contents({ results, stopped }, { hint, idle = "This node had no part in
   return [
     ...[...warnings].map((warning) => div("figd-warning", warning)),
     div("figd-text", count + (running && stopped ? "The run stopped before its end." : text)),
-    ...(lines.length ? [div("figd-faint", "Distance from what you asked for. Less is closer.")] : []),
+    ...(lines.length ? [div("figd-faint", "Distance from the goal. Less is closer. A step is the unfinished picture.")] : []),
     ...lines.map((line, index) => chart(line, index, running && !stopped)),
     ...(advice ? [div("figd-advice", advice)] : []),
   ];

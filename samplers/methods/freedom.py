@@ -1,14 +1,14 @@
 """FreeDoM (Yu et al., 2023): the exact gradient, through the denoiser. Eq. 8 of the FIGD paper."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from ..guide import Move
-from ..levels import Estimate, Step
+from ..guide import Model, Move
+from ..levels import Step
 from ..objective import Reading
 from .published import Published, cfg_correction, rms, unit
 
@@ -23,7 +23,7 @@ class Freedom(Published):
     def read_at(self, denoised: Tensor, step: Step, active: Sequence[int]) -> Reading:
         return self.read(denoised, active)
 
-    def __call__(self, denoiser: Callable[[Tensor], Estimate], x: Tensor, step: Step, active: Sequence[int]) -> Move:
+    def __call__(self, denoiser: Model, x: Tensor, step: Step, active: Sequence[int]) -> Move:
         through_denoiser, noise = self.objective.runtime.through_denoiser, self.schedule.noise
         with through_denoiser():
             x = x.clone().requires_grad_()

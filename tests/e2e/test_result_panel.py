@@ -57,7 +57,7 @@ def test_the_panel_says_what_the_report_does_and_is_not_saved(page, server):
     expect(panel(page)).to_contain_text(reported(server, run(page)))
     for words in (
         r"palette: \d+% closer",
-        "before.*after",
+        r"step \d+.*result",
         "Less is closer",
         r"step 2.*step 4",
         r"took \d+\.\d\d s",

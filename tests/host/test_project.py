@@ -13,7 +13,14 @@ from comfyui_figd.nodes import NODES
 from tools import manual
 from tools.layout import HOST, ROOT
 
-PURE = {"imaging": set(), "networks": set(), "energies": {"imaging"}, "samplers": {"energies", "imaging"}, "fusion": {"imaging"}}
+PURE = {
+    "imaging": set(),
+    "networks": set(),
+    "paint": {"imaging"},
+    "energies": {"paint", "imaging"},
+    "samplers": {"energies", "paint", "imaging"},
+    "fusion": {"imaging"},
+}
 MAY_IMPORT = PURE | {"host": set(PURE), "nodes": {"host", *PURE}}
 REQUIREMENTS = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if not line.startswith("#")]
 

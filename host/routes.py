@@ -3,8 +3,7 @@
 from aiohttp import web
 from server import PromptServer
 
-from ..imaging.color_codes import to_hex
-from ..imaging.color_text import shares_of, typed_colors
+from ..imaging.color_text import shares_of, to_hex, typed_colors
 from .results import recall
 
 

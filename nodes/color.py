@@ -8,8 +8,10 @@ from torch import Tensor
 
 from ..energies.keep import KEEP_WINDOW, KEPT, keep_colors
 from ..energies.palette import LOOKS, PALETTE_WINDOW, Palette, palette
+from ..host.progress import show_progress
 from ..imaging.color_text import parse_colors
-from ..imaging.palettes import main_colors, snap, swatch, without_black_ground
+from ..imaging.palettes import main_colors, swatch, without_black_ground
+from ..imaging.snap import snap
 from .images import from_image, to_image, to_reference
 from .node import EnergySocket, Node, number
 from .terms import Chain, EnergyNode, chained, energy_output, ignore_input, term_inputs, to_terms
@@ -95,6 +97,9 @@ class SnapPalette(Node):
         pictures, alpha = to_image(image, "image")
         results = []
         for index, picture in enumerate(pictures.split(1)):
+            if len(palettes) == 1 and palettes[0][0].mask is None:
+                results.append(snap(picture, palettes[0][1].colors, softness, show_progress))
+                continue
             masks = torch.cat(
                 [term.canvas((picture.shape[2], picture.shape[3]), picture.device, index).mask for term, _ in palettes]
             )
@@ -102,9 +107,9 @@ class SnapPalette(Node):
             chosen = (masks + 1e-3 * (1 - masks.mean((2, 3), keepdim=True))).argmax(0)
             snapped = picture
             for place, (_, found) in enumerate(palettes):
-                snapped = torch.where(chosen == place, snap(picture, found.colors, softness), snapped)
+                snapped = torch.where(chosen == place, snap(picture, found.colors, softness, show_progress), snapped)
             results.append(picture.lerp(snapped, masks.sum(0).clamp(max=1)))
-        result = from_image(torch.cat(results))
+        result = from_image(torch.cat(results) if len(results) > 1 else results[0])
         return (result if alpha is None else torch.cat([result, alpha.movedim(1, -1)], -1),)
 
 

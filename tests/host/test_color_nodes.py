@@ -79,6 +79,25 @@ def test_a_logo_on_a_transparent_ground_gives_its_own_colours_from_the_image_alo
     assert (0, 0, 0) in taken(image=image, ignore=torch.zeros(1, 64, 64))
 
 
+def test_a_logo_that_is_cropped_tight_gives_its_own_colours_too():
+    from PIL import Image, ImageDraw
+
+    logo = Image.new("RGBA", (200, 120))
+    ImageDraw.Draw(logo).rounded_rectangle((0, 0, 199, 119), 40, "#e76f51")
+    ImageDraw.Draw(logo).rectangle((60, 40, 140, 80), "#264653")
+    logo.save(kit.BASE / "input" / "tight logo.png")
+    assert set(taken(image=call("LoadImage", image="tight logo.png")[0])) == {(0xE7, 0x6F, 0x51), (0x26, 0x46, 0x53)}
+
+
+def test_snapping_can_be_cancelled():
+    import comfy.model_management as management
+
+    energy = palette(BRAND)
+    management.interrupt_current_processing()
+    with pytest.raises(management.InterruptProcessingException):
+        call("FIGD_SnapPalette", image=COFFEE, energy=energy)
+
+
 def test_snapping_gives_exact_colours_with_soft_edges_only():
     image = F.interpolate(COFFEE.movedim(-1, 1), 512, mode="bicubic").clamp(0, 1).movedim(1, -1)
     hard, soft = (call("FIGD_SnapPalette", image=image, energy=palette(BRAND), softness=softness)[0] for softness in (0.0, 1.0))

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from ..imaging.faces import Detector, face_boxes
 from ..paint.assignment import Palette
-from ..paint.flat import flatten
-from ..paint.grade import grade
+from ..paint.grade import flatten, grade
 from ..paint.painter import Monitor, Painter
 from .colors import COLOR_TUNING, color_distance
 from .energy import Canvas, Energy
@@ -41,7 +40,7 @@ def palette(
 
     def painter(canvas: Canvas, unpainted: Tensor, monitor: Monitor) -> Painter:
         if look == "flat":
-            return partial(flatten, palette=wanted, progress=monitor.progress)
+            return partial(flatten, palette=wanted, monitor=monitor)
         return lambda image, mask, amount: graded(image, mask, amount, faces=detector and face_boxes(detector, image))
 
     energy = Energy(name, color_distance(colors, shares), models=() if detector is None else (detector,))

@@ -21,7 +21,7 @@ MEAN_WEIGHT = 2.0
 # A penalty on hubs in the matching of nearest features, without which a few of the reference's would be used everywhere.
 HUBNESS = 0.85
 # The content loss has a quadratic penalty above a distance at which small things begin to dissolve.
-ANCHOR_WEIGHT, ANCHOR_MARGIN, ANCHOR_PENALTY = 1.8, 0.45, 40.0
+ANCHOR_WEIGHT, ANCHOR_MARGIN, ANCHOR_PENALTY = 1.1, 0.45, 40.0
 MOST_PLACES, CANDIDATES = 2**16, 1024
 # A transformer's crops move by this share of their side with every update, so that its patch grid leaves no mark.
 SHIFT, REFERENCE_DRAWS = 0.035, 4

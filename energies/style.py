@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,20 +12,28 @@ from ..imaging.faces import Detector, face_boxes, ovals
 from ..imaging.reference import Reference
 from ..imaging.resample import Size, stretch
 from ..imaging.transport import COLOR_SAMPLES, sample_colors
-from ..paint.painter import Monitor, Painter
+from ..paint.painter import Monitor
 from ..paint.strokes import Strokes, color_axes
 from . import strokes
 from .colors import color_helper
 from .energy import Canvas, Energy, ImageNetwork
 from .gram import SATURATION, gram
-from .term import Repaint, Term, Tuning, Window
+from .term import Polishing, Repaint, Term, Tuning, Window
 
 STYLE_WINDOW = Window(start=0.5, end=1.0)
-# A run's budget: each painting's place in the window, its updates, and how far it first recolours the picture.
-# Colours that come early and in full cost the subject.
-REPAINTS = ((0.2, 8, 0.2), (0.6, 10, 0.2))
-FINISH = (1.0, 18, 0.8)
-ALONE = (40, 1.0)  # Paint Image's updates and recolouring
+
+
+class Painting(NamedTuple):
+    updates: int
+    recoloring: float  # how far it first takes the picture to the reference's colours
+    relighting: float  # how far its descent may change broad colour and light
+
+
+# A run's budget. The repaints are keyed by their place in the window. Colours that come early and in full cost the subject.
+REPAINTS = {0.4: Painting(7, 0.2, 0.5), 0.7: Painting(9, 0.2, 0.5)}
+FINISH = Painting(20, 0.85, 1.0)
+POLISH_UPDATES = 9  # of the finish's, which a tiny decoder lets it make on the latent
+WITHOUT_MODEL = Painting(40, 1.0, 1.0)
 LEAST_PIXELS, LEAST_CONTRAST = 32 * 32, 0.01
 
 
@@ -67,25 +76,26 @@ def style(
         loss = strokes.painting_loss(network, targets, desaturated(stretch(subject, size)), mask, scale, hold)
         return lambda image: loss(desaturated(image))
 
-    def painter(updates: int, recoloring: float, canvas: Canvas, unpainted: Tensor, monitor: Monitor) -> Painter:
+    def painter(painting: Painting, canvas: Canvas, unpainted: Tensor, monitor: Monitor) -> Strokes:
         return Strokes(
             partial(loss_at, unpainted),
-            updates,
+            painting.updates,
             colors.to(canvas.device),
-            color * recoloring,
+            color * painting.recoloring,
             axes.to(canvas.device, copy=True),
-            relighting=color,
+            relighting=color * painting.relighting,
             faces=None if detector is None else ovals(face_boxes(detector, unpainted), unpainted),
             monitor=monitor,
         )
 
-    repaints = [Repaint(place, partial(painter, *work)) for place, *work in REPAINTS]
+    repaints = [Repaint(place, partial(painter, painting)) for place, painting in REPAINTS.items()]
     if finish:
-        repaints.append(Repaint(FINISH[0], partial(painter, *FINISH[1:]), finish))
+        shorter = partial(painter, FINISH._replace(updates=FINISH.updates - POLISH_UPDATES))
+        repaints.append(Repaint(1.0, partial(painter, FINISH), finish, Polishing(shorter, POLISH_UPDATES)))
     models = (texture, network) if detector is None else (texture, network, detector)
     # A convolutional network has no patch grid to average out.
     draws = 1 if network.any_size else strokes.REFERENCE_DRAWS
     energy = Energy("style", gram(texture, reference, color * SATURATION, draws), models, memory=2**30)
     tuning = Tuning(step=0.156, detail=0.85, nudges=False, redraws=True)
-    term = Term(energy, STYLE_WINDOW, tuning, repaints=tuple(repaints), painter=partial(painter, *ALONE))
+    term = Term(energy, STYLE_WINDOW, tuning, repaints=tuple(repaints), painter=partial(painter, WITHOUT_MODEL))
     return (term, color_helper("style colour", colors, STYLE_WINDOW)._replace(weight=color)) if color else (term,)

@@ -84,7 +84,14 @@ class Workspace:
             return decoding.tiny_encode(image, self.most_cells)
 
         by_vae_decode = by_vae(decoding.full.decode)
-        return Codec(differentiable if decoding.tiny else by_vae_decode, encode, differentiable, decoding.scale, by_vae_decode)
+        return Codec(
+            differentiable if decoding.tiny else by_vae_decode,
+            encode,
+            differentiable,
+            decoding.scale,
+            bool(decoding.tiny),
+            by_vae_decode,
+        )
 
     def _unload_idle(self) -> bool:
         """Gives whether there was anything to unload."""

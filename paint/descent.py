@@ -1,6 +1,6 @@
-"""Gradient descent on a picture's pixels."""
+"""Gradient descent in a few updates, on pixels or on a latent."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -8,11 +8,8 @@ from torch import Tensor
 
 from ..imaging.precision import autograd
 from ..imaging.resample import resize
+from .painter import Monitor
 
-# The first update's size, in the picture's range of 0..1. Larger ones lose the subject.
-RATE = 0.04
-# Pixels move on a pyramid, finest level first, so that a whole stroke can form in a few updates.
-LEVEL_GAINS = (1.0, 0.8, 0.5, 0.3)
 # Adam's two decay rates. They are short, as a descent is.
 MOMENTUM, POWER_MOMENTUM = 0.7, 0.9
 LAST_RATE = 0.4  # of the first, so that the picture settles
@@ -40,14 +37,15 @@ def _collapsed(levels: Sequence[Tensor]) -> Tensor:
     return torch.stack([resize(level, size) for level in levels]).sum(0)
 
 
-def descend(loss: Callable[[Tensor], Tensor], like: Tensor, updates: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Lowers `loss` of a change that has the shape of `like` (1, C, H, W), and starts at zero.
+def descend(loss: Callable[[Tensor], Tensor], like: Tensor, updates: int, rates: Sequence[float], monitor: Monitor) -> Tensor:
+    """The change, shaped as `like` (1, C, H, W), that `updates` steps on `loss` reach from zero.
 
-    After each update it gives the change so far, and whether the update was dropped because it was not finite.
+    The change is the sum of a pyramid, and `rates` holds the size of the first update on each level, finest first.
+    An update that is not finite is dropped.
     """
     channels, height, width = like.shape[1:]
     with autograd(False):
-        sizes = [(max(1, height >> k), max(1, width >> k)) for k in range(len(LEVEL_GAINS))]
+        sizes = [(max(1, height >> k), max(1, width >> k)) for k in range(len(rates))]
         levels = [like.new_zeros(1, channels, *size, requires_grad=True) for size in sizes]
     optimisers = [_Adam(level) for level in levels]
     for count in range(1, updates + 1):
@@ -56,8 +54,10 @@ def descend(loss: Callable[[Tensor], Tensor], like: Tensor, updates: int) -> Ite
             gradients = torch.autograd.grad(value, levels)
         with autograd(False):
             finite = sum((gradient.sum() for gradient in gradients), value).isfinite()
-            rate = RATE * (1 - (1 - LAST_RATE) * count / updates)
-            for level, gain, optimiser, gradient in zip(levels, LEVEL_GAINS, optimisers, gradients, strict=True):
-                level -= finite * rate * gain * optimiser.step(torch.where(finite, gradient, 0))
-            change = _collapsed(levels)
-        yield change, ~finite
+            slowed = 1 - (1 - LAST_RATE) * count / updates
+            for level, rate, optimiser, gradient in zip(levels, rates, optimisers, gradients, strict=True):
+                level -= finite * rate * slowed * optimiser.step(torch.where(finite, gradient, 0))
+            monitor.dropped(~finite)
+        monitor.progress(count, updates)
+    with autograd(False):
+        return _collapsed(levels).detach()

@@ -24,7 +24,7 @@ VARIATION = 0.3
 # On a poster, light and shade within this much L* of a thing's own are dropped.
 FLAT_RANGE = 3.0
 # A mouth or a fold is too faint to reach another colour, so contrast is raised at this share of the side.
-FEATURE_SIZE, FEATURE_GAIN = 1 / 70, 3.0
+FEATURE_SIZE, FEATURE_GAIN = 1 / 70, 2.0
 POSTER_SOFTNESS = 0.7  # pixels
 
 

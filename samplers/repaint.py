@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from ..energies.term import Repaint, Term
 from ..imaging.precision import autograd
-from ..paint.painter import Job, Monitor, paint_all
+from ..paint.painter import Job, Monitor, PolishingPainter, paint_all
 from .budget import share_out
 from .history import FULL_DENOISE
 from .levels import Schedule
 from .objective import Codec, Figures, Objective
+from .polish import polished
 
 # In its usual cells, what an autoencoder loses is within this many times the median.
 MOST_LOST = 4.0
@@ -89,25 +90,47 @@ class Repaints:
         objective = self.objective
         with autograd(False):
             latent = latent.clone()
-            painted = decoded = objective.codec.decode(latent).clamp(0, 1)
+            decoded = objective.codec.decode(latent).clamp(0, 1)
             energies, unpainted = objective.energies(row, decoded, list(due)), self._first_picture(row, latent, decoded)
             dropped = {k: decoded.new_zeros((), dtype=torch.bool) for k in due}
-            acting = {k: each for k, each in due.items() if objective.acts[row][k]}
-            # Counted from the end, so that every term's last repaint falls in the same turn.
-            for turn in range(-max(map(len, acting.values()), default=0), 0):
-                turns = {k: each[turn].repaint for k, each in acting.items() if -turn <= len(each)}
-                painted = paint_all(painted, [self._job(row, k, each, unpainted, dropped[k]) for k, each in turns.items()])
+            monitors = {k: Monitor(objective.runtime.progress, flag.logical_or_) for k, flag in dropped.items()}
+            acting = {k: [each.repaint for each in due[k]] for k in due if objective.acts[row][k]}
             change = torch.zeros_like(latent)
-            if painted is not decoded:
+            if acting:
                 # An encoder sees far, so its change is confined to the masks again.
                 inside = torch.stack([objective.regions[row, k] for k in acting]).sum(0) > 0
-                change = torch.where(inside, to_latent(painted, decoded, latent, objective.codec) - latent, 0)
+                change = torch.where(inside, self._painted(row, latent, decoded, unpainted, acting, monitors) - latent, 0)
             return change, energies[None], torch.stack(list(dropped.values()))[None]
 
-    def _job(self, row: int, k: int, repaint: Repaint, unpainted: Tensor, dropped: Tensor) -> Job:
-        objective = self.objective
-        term, canvas = objective.terms[k], objective.canvases[row][k]
-        painter = repaint.bind(canvas, unpainted, Monitor(objective.runtime.progress, dropped.logical_or_))
-        # A soft noise mask scales the kick, so here it only says what can change at all.
-        mask = objective.masks[row][k] * (canvas.mask > 0)
-        return Job(painter, mask, _amount(term, repaint, objective.history.denoise), term.tuning.rank)
+    def _painted(
+        self,
+        row: int,
+        latent: Tensor,
+        decoded: Tensor,
+        unpainted: Tensor,
+        repaints: dict[int, list[Repaint]],
+        monitors: dict[int, Monitor],
+    ) -> Tensor:
+        """`latent` after each term's `repaints`. They share one decode and one encode."""
+        objective, painted = self.objective, decoded
+        # Polishing would undo the work of any painter that has no part in it.
+        polishings = {k: polishing for k, each in repaints.items() if (polishing := each[-1].polishing)}
+        polishings = polishings if objective.codec.tiny and len(polishings) == len(repaints) else {}
+        # Counted from the end, so that every term's last repaint falls in the same turn.
+        for turn in range(-max(map(len, repaints.values())), 0):
+            jobs = {}
+            for k in (k for k, each in repaints.items() if -turn <= len(each)):
+                term, canvas, repaint = objective.terms[k], objective.canvases[row][k], repaints[k][turn]
+                painter = (polishings[k] if polishings and turn == -1 else repaint).bind(canvas, unpainted, monitors[k])
+                # A soft noise mask scales the kick, so here it only says what can change at all.
+                mask = objective.masks[row][k] * (canvas.mask > 0)
+                jobs[k] = Job(painter, mask, _amount(term, repaint, objective.history.denoise), term.tuning.rank)
+            painted = paint_all(painted, list(jobs.values()))
+        if painted is decoded:
+            return latent
+        latent = to_latent(painted, decoded, latent, objective.codec)
+        if not polishings:
+            return latent
+        polishes = [cast(PolishingPainter, job.painter).polish(painted, job.mask, job.amount) for job in jobs.values()]
+        k, polishing = next(iter(polishings.items()))
+        return polished(latent, objective.codec.differentiable_decode, polishes, polishing.updates, monitors[k])

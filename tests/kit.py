@@ -16,6 +16,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 
 from comfyui_figd.networks.downloads import NETWORKS
+from comfyui_figd.networks.files import load_network
 from comfyui_figd.networks.lineart import drawer
 from tools import examples, pictures, seeded
 from tools.inprocess import call
@@ -44,9 +45,9 @@ needs_faces = pytest.mark.skipif(not (DATA / "faces").exists(), reason="needs th
 needs_photo_model = pytest.mark.skipif(not (DATA / "taef2").exists(), reason="needs TAEF2's weights under FIGD_DATA")
 
 
-def photo_model(image):
-    """The sampler's inputs for the photo model, whose VAE has no backward pass."""
-    model, vae, latent, prompt = call("PhotoModel", image=image, differentiable=False)
+def photo_model(image, differentiable=False, **more):
+    """The sampler's inputs for the photo model. By default its VAE has no backward pass."""
+    model, vae, latent, prompt = call("PhotoModel", image=image, differentiable=differentiable, **more)
     inputs = {"model": model, "vae": vae, "latent_image": latent, "positive": prompt, "negative": prompt}
     return inputs | {"cfg": 1.0, "steps": 4, "scheduler": "simple"}
 
@@ -85,6 +86,11 @@ def real_vgg():
     return Path(hf_hub_download(entry.repository, "model.safetensors", revision=entry.revision))
 
 
+@cache
+def vgg():
+    return load_network(real_vgg())
+
+
 def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
 
@@ -121,6 +127,28 @@ def palette(colors="navy, steelblue, azure", **inputs):
 
 def style(**inputs):
     return call("FIGD_StyleEnergy", **{"network": network("vit"), "image": pictures.as_tensor(pictures.glass(), 96)} | inputs)[0]
+
+
+PHOTO = pictures.as_tensor(pictures.sample("coffee"), 64)
+ENERGIES = {
+    "Style": lambda: {"network": network("vit"), "image": pictures.as_tensor(pictures.glass(), 96)},
+    "Palette": dict,
+    "Keep": lambda: {"image": PHOTO},
+    "Restore": lambda: {"image": PHOTO},
+    "Sketch": lambda: {"image": pictures.as_tensor(pictures.drawing(), 128)},
+    "Text": lambda: {"network": network("clip")},
+    "Image": lambda: {"network": network("vit"), "image": PHOTO},
+    "Map": lambda: {"network": network("vit"), "image": PHOTO},
+}
+
+
+def make(kind, **inputs):
+    return call(f"FIGD_{kind}Energy", **ENERGIES[kind]() | inputs)[0]
+
+
+def nudged():
+    """An energy that only nudges, and stops before the end. A sampler that loses its guidance in mid-run cannot lower it."""
+    return custom(lambda view: (view.image - 0.9).square().mean((1, 2, 3)), start=0.0, end=0.8, lands=True)
 
 
 def options(**inputs):

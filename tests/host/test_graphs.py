@@ -8,27 +8,12 @@ import pytest
 import torch
 
 import kit
-from kit import decoded, guided, options, palette, patched, stock
+from kit import ENERGIES, PHOTO, decoded, guided, make, options, palette, patched, stock
 from tools import pictures
 from tools.inprocess import call
 
-PHOTO = pictures.as_tensor(pictures.sample("coffee"), 64)
 SMALL, SMALL_PHOTO = {"side": 32}, PHOTO[:, ::2, ::2]
-ENERGIES = {
-    "Style": lambda: {"network": kit.network("vit"), "image": pictures.as_tensor(pictures.glass(), 96)},
-    "Palette": dict,
-    "Keep": lambda: {"image": PHOTO},
-    "Restore": lambda: {"image": PHOTO},
-    "Sketch": lambda: {"image": pictures.as_tensor(pictures.drawing(), 128)},
-    "Text": lambda: {"network": kit.network("clip")},
-    "Image": lambda: {"network": kit.network("vit"), "image": PHOTO},
-    "Map": lambda: {"network": kit.network("vit"), "image": PHOTO},
-}
 every_energy = pytest.mark.parametrize("kind", ENERGIES)
-
-
-def make(kind, **inputs):
-    return call(f"FIGD_{kind}Energy", **ENERGIES[kind]() | inputs)[0]
 
 
 @cache

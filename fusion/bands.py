@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ..imaging.color import luma
-from ..imaging.pyramid import expand, reduce, smooth
 from .layers import Layer, WeightedMean, log_weight
+from .pyramid import expand, reduce, smooth
 
 # Tone is chosen, and halos are looked for, after this many halvings. Finer overshoot is just detail.
 BROAD = 2

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..imaging.alignment import AFFINE, LEAST_SIDE, PERSPECTIVE, SIMILARITY, Alignment, has_detail, register
 from ..imaging.color import luma
-from ..imaging.pyramid import shrink
 from ..imaging.resample import Size, scaled
-from ..imaging.warp import IDENTITY, displacement, footprint
+from .alignment import AFFINE, LEAST_SIDE, PERSPECTIVE, SIMILARITY, Alignment, has_detail, register
 from .drift import fit_drift, undo_drift
 from .ghosts import Frame, reconciled
+from .pyramid import shrink
 from .source import Source
 from .tone import apply_curve, fit_curve
+from .warp import IDENTITY, displacement, footprint
 
 # Frames are aligned at this size, to a few hundredths of its pixels, but never at less than a quarter of their own.
 ALIGNED_PIXELS, MOST_SHRINKING = 2**19, 4

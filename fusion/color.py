@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..imaging.color import luma
-from ..imaging.warp import STRIP_PIXELS
+from .warp import STRIP_PIXELS
 
 
 def by_strips(operation: Callable[..., Tensor], image: Tensor, *planes: Tensor) -> Tensor:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..imaging.pyramid import fill, smooth
 from ..imaging.resample import stretch
+from .pyramid import fill, smooth
 from .sources import Fused
 
 # How far a latent may move, over its usual size, before the sources' detail would be a ghost on it.

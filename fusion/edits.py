@@ -5,14 +5,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..imaging.alignment import AFFINE, LEAST_SIDE, has_detail, register
 from ..imaging.color import luma
-from ..imaging.pyramid import expand, fill, local_mean, local_range, reduce, shrink, size_of, smooth
-from ..imaging.regions import feather, find_regions
 from ..imaging.resample import Size, scaled
-from ..imaging.warp import IDENTITY, displacement, footprint, placed
+from .alignment import AFFINE, LEAST_SIDE, has_detail, register
 from .color import by_strips, chroma, with_luma
 from .drift import fit_drift, undo_drift
+from .pyramid import expand, fill, local_mean, local_range, reduce, shrink, size_of, smooth
+from .regions import feather, find_regions
+from .warp import IDENTITY, displacement, footprint, placed
 
 COMPARED_PIXELS = 2**19
 # At the default sensitivity, a difference over the first starts a change, which takes in all around it that is over the second.

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..imaging.pyramid import expand, fill, local_mean, local_range, reduce, size_of, smooth, thumbnail
-from ..imaging.regions import feather, find_regions, outlined
-from ..imaging.warp import IDENTITY, centres, footprint
+from .pyramid import expand, fill, local_mean, local_range, reduce, size_of, smooth, thumbnail
+from .regions import feather, find_regions, outlined
 from .tone import apply_curve, fit_curve
+from .warp import IDENTITY, centres, footprint
 
 COMPARED_PIXELS = 2**18
 # A difference over the first starts a ghost, which takes in all around it that is over the second.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..imaging.pyramid import expand, reduce, size_of
+from .pyramid import expand, reduce, size_of
 
 FLAT = 1e-9  # saliencies below this count as equal
 # The prior of a source that `balance` has turned off. It loses to any saliency, yet beats a source that is masked out.

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..imaging.color import luma
-from ..imaging.pyramid import expand, halve, local_mean, reduce, size_of, smooth
 from ..imaging.resample import Size
 from .bands import BandFusion
 from .color import by_strips, chroma, with_luma
 from .layers import Layer, WeightedMean, log_weight
+from .pyramid import expand, halve, local_mean, reduce, size_of, smooth
 
 Mixed = tuple[Tensor, Tensor]
 

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..imaging.filters import blur, slope_squared
-from ..imaging.pyramid import shrink
 from ..imaging.resample import Size
-from ..imaging.warp import placed
+from .pyramid import shrink
 from .sources import Fused
+from .warp import placed
 
 VISIBLE_STEP = 0.03  # a seam across which the picture changes by this much is repainted in full
 LEAST_CONFIDENCE = 0.05  # keeps a seam apart from a gap, which has 0

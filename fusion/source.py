@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..imaging.pyramid import size_of
 from ..imaging.resample import Size
-from ..imaging.warp import IDENTITY, placed
 from .layers import LEAST_PRIOR, Layer
+from .pyramid import size_of
+from .warp import IDENTITY, placed
 
 SWATCHES = torch.tensor([(1.0, 0.6, 0.1), (0.1, 0.5, 1.0), (0.3, 0.9, 0.3), (0.9, 0.2, 0.7), (1.0, 1.0, 1.0), (0.5, 0.3, 0.9)])
 

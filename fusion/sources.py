@@ -6,13 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..imaging.pyramid import expand, fill, size_of
 from ..imaging.resample import Size
-from ..imaging.warp import IDENTITY
 from . import camera
 from .layers import Layer
 from .modes import MODES, blend
+from .pyramid import expand, fill, size_of
 from .source import Source
+from .warp import IDENTITY
 
 __all__ = ["MODES", "Fused", "Source", "fuse"]
 

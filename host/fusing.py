@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..fusion.detail import restore_detail
+from ..fusion.pyramid import size_of
 from ..fusion.seams import confidence
 from ..fusion.sources import Fused
-from ..imaging.pyramid import size_of
 from ..imaging.resample import Size, scaled, stretch
 from ..samplers.posterior import tolerance
 from .autoencoder import check_vae

@@ -15,9 +15,9 @@ from benchmarks import fusion_scenes as scenes
 from benchmarks import fusion_scores
 from benchmarks.fusion import pairs
 from comfyui_figd.fusion import color as fusion_color
+from comfyui_figd.fusion import pyramid
 from comfyui_figd.fusion.modes import MODES
 from comfyui_figd.fusion.source import SWATCHES
-from comfyui_figd.imaging import pyramid
 from fusion_kit import AS_GIVEN, COLUMNS, GAP, OTHER, PHOTO, fuse, levels, report
 from kit import picture
 from tools import pictures

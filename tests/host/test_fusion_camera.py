@@ -11,8 +11,8 @@ from scipy import ndimage
 from benchmarks import fusion_scenes as scenes
 from benchmarks.fusion_scenes import SHAKEN, STILL, psnr
 from comfyui_figd.fusion import sources
-from comfyui_figd.imaging.alignment import PERSPECTIVE, register
-from comfyui_figd.imaging.warp import displacement, warp
+from comfyui_figd.fusion.alignment import PERSPECTIVE, register
+from comfyui_figd.fusion.warp import displacement, warp
 from fusion_kit import AS_GIVEN, OTHER, PHOTO, fuse, levels, report
 
 SHAPE = (240, 320)

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..imaging.resample import Size
 from .pyramid import shrink
-from .resample import Size
 
 IDENTITY = torch.eye(3)
 # Warping this many pixels at a time keeps the sampling grid small, which is twice as quick on a photograph.

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .resample import Size, scaled, stretch
+from ..imaging.resample import Size, scaled, stretch
 
 
 def size_of(image: Tensor) -> Size:

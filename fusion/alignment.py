@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .pyramid import local_mean, reduce, size_of, smooth, thumbnail
+from .pyramid import local_mean, reduce, shrink, size_of, smooth, thumbnail
 from .warp import IDENTITY, centres, displacement, project
 
 # Degrees of freedom: shift, scale and turn; also aspect and shear; also perspective.
@@ -38,12 +38,17 @@ MOST_ITERATIONS = 20
 CONVERGED = 0.01  # pixels of the level
 NOISE = 1 / 255  # detail that is fainter than this is not amplified
 LEAST_MATCH = 0.2  # unrelated photographs reach about 0.1, and the two ends of a deep focus stack 0.25
+LEAST_CRISPNESS = 0.01  # so that a soft picture still counts where the crisp parts do not match
+# Clouds may drift over a landscape that stays put, so spoiling a match is this much worse than missing one.
+# That does not hold in a stack, where any move spoils the chance matches of defocus.
+CAUTION = 5
 CHANCE_GAIN = 0.03  # a fit can raise the match of frames from a tripod by this much
 
 
 class Alignment(NamedTuple):
     homography: Tensor  # warps the moving picture onto the fixed one
     evidence: float  # that it had moved at all; grows with the distance, and is about 1 for the least move that is certain
+    match: float  # how much of the detail then agrees, from 0 to 1
 
 
 def has_detail(luma: Tensor) -> bool:
@@ -52,24 +57,38 @@ def has_detail(luma: Tensor) -> bool:
     return bool((small - local_mean(small, 1)).square().mean() > NOISE**2)
 
 
-def _features(luma: Tensor) -> Tensor:
+def features(luma: Tensor) -> Tensor:
     """(1, 3, H, W): band-passed detail over its local RMS, and its slopes per pixel along x and y."""
     band = smooth(luma) - local_mean(luma, 1)
     detail = band * (local_mean(band.square(), 2) + NOISE**2).rsqrt()
     return torch.cat([detail, *torch.gradient(detail, dim=(3, 2))], 1)
 
 
+def mismatch(first: Tensor, second: Tensor, inside: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
+    """For features (1, 3, H, W): 1 - their local correlation, and how much detail both show. Each is (H, W)."""
+    sums = torch.stack([(first - second).square().sum(1), (first.square() + second.square()).sum(1)], 1)
+    error, energy = smooth(sums * inside, 4)[0]
+    return error / (energy + 1e-6), energy * inside
+
+
+def _crispness(luma: Tensor) -> Tensor:
+    """A small map that is 1 amid crisp detail, and near 0 on clouds and on lone specks of dust."""
+    energy = local_mean(reduce((luma - smooth(luma)).abs(), 2), 1) ** 2
+    return (energy / (energy.quantile(0.95) + 1e-12)).clamp(LEAST_CRISPNESS, 1)
+
+
 class _Level:
     """One level of both pyramids, compared at the steepest pixel of each cell of a grid on the fixed picture."""
 
-    def __init__(self, fixed: Tensor, moving: Tensor) -> None:
+    def __init__(self, fixed: Tensor, moving: Tensor, crispness: Tensor) -> None:
         self.size = height, width = size_of(fixed)
-        features, self.moving = _features(fixed), _features(moving)
+        dense, self.moving = features(fixed), features(moving)
         cell = math.ceil(math.sqrt(height * width / MOST_POINTS))
-        steepness = features[:, 1].square() + features[:, 2].square()
+        steepness = dense[:, 1].square() + dense[:, 2].square()
         picked = F.max_pool2d(steepness, cell, ceil_mode=True, return_indices=True)[1][0]
         self.x, self.y = centres(width)[picked % width], centres(height)[picked // width]
-        self.fixed_detail, self.fixed = features[0, 0], features[0].flatten(1)[:, picked]
+        self.fixed_detail, self.fixed = dense[0, 0], dense[0].flatten(1)[:, picked]
+        self.weight = shrink(crispness, self.size).flatten()[picked]
 
     def compare(self, homography: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """At each point: the moving picture's features, 1 - the local correlation, and how much detail both show there."""
@@ -78,16 +97,22 @@ class _Level:
         # The filters see the repeated edge in the outermost pixels.
         limit = 1 - 4 / torch.tensor(self.size[::-1])
         inside = (torch.maximum(places.abs(), torch.stack([self.x, self.y], -1).abs()) < limit).all(-1)
-        sums = torch.stack([(moving - self.fixed).square().sum(0), (moving.square() + self.fixed.square()).sum(0)])
-        error, energy = smooth((sums * inside)[None], 4)[0]
-        return moving, error / (energy + 1e-6), energy * inside
+        return moving, *mismatch(self.fixed[None], moving[None], inside)
 
-    def match(self, homography: Tensor) -> float:
-        """How much of the detail agrees, from 0 to 1."""
+    def agreement(self, homography: Tensor) -> Tensor:
+        """Each point's part of the detail that agrees. The sum is from 0 to 1."""
         _, mismatch, energy = self.compare(homography)
         # What leaves the picture counts as unmatched, or a small overlap could win by chance.
-        total = torch.maximum(energy.sum(), self.fixed.square().sum())
-        return float(((1 - mismatch).clamp(min=0) ** 3 * energy).sum() / (total + 1e-6))
+        total = torch.maximum((energy * self.weight).sum(), (self.fixed.square() * self.weight).sum())
+        return (1 - mismatch).clamp(min=0) ** 3 * energy * self.weight / (total + 1e-9)
+
+    def match(self, homography: Tensor) -> float:
+        return float(self.agreement(homography).sum())
+
+    def gain(self, homography: Tensor, caution: float = 1) -> float:
+        """The match that a move wins, less `caution` times the match that it spoils."""
+        change = self.agreement(homography) - self.agreement(IDENTITY)
+        return float(torch.where(change < 0, caution * change, change).sum())
 
     def refine(self, homography: Tensor, freedom: int) -> Tensor:
         """Gauss-Newton steps H <- H exp(sum_k d_k G_k), reweighted against the places that disagree."""
@@ -101,7 +126,7 @@ class _Level:
             slope = (moving + self.fixed) / 2
             jacobian = (slope[1] * flow_x + slope[2] * flow_y).flatten(1).double()
             # The offset bounds the weight of a perfect match.
-            weighted = jacobian * ((energy > 0) / (mismatch + 0.05) ** 2).flatten()
+            weighted = jacobian * ((energy > 0) * self.weight / (mismatch + 0.05) ** 2).flatten()
             hessian = weighted @ jacobian.T
             # Levenberg damping, as stripes leave a direction open.
             hessian += (1e-4 * hessian.trace() + 1e-9) * torch.eye(freedom)
@@ -129,13 +154,18 @@ def _search(levels: Sequence[_Level], starts: Sequence[Tensor]) -> Tensor:
     return max((second.refine(guess, SIMILARITY) for guess in guesses), key=judge.match)
 
 
-def register(fixed: Tensor, moving: Tensor, freedom: int, starts: Sequence[Tensor] = ()) -> Alignment | None:
+def _levels(fixed: Tensor, moving: Tensor, crispness: Tensor) -> list[_Level]:
+    """From the coarsest."""
+    if min(size_of(fixed)) < COARSEST_SIDE:
+        return []
+    return [*_levels(reduce(fixed), reduce(moving), crispness), _Level(fixed, moving, crispness)]
+
+
+def register(fixed: Tensor, moving: Tensor, freedom: int, starts: Sequence[Tensor] = (), refocused: bool = False) -> Alignment | None:
     """Aligns two lumas (1, 1, H, W) with sides of LEAST_SIDE or more. None if they do not show the same thing."""
-    levels: list[_Level] = []
-    while min(size_of(fixed)) >= COARSEST_SIDE:
-        levels.insert(0, _Level(fixed, moving))
-        fixed, moving = reduce(fixed), reduce(moving)
-    homography, best, gain = _search(levels, starts), 0.0, 0.0
+    crispness = _crispness(fixed)
+    levels = _levels(fixed, moving, crispness)
+    homography, best, gains = _search(levels, starts), 0.0, [0.0]
     for level in levels[1:]:
         refined = level.refine(homography, freedom)
         match = level.match(refined)
@@ -143,5 +173,10 @@ def register(fixed: Tensor, moving: Tensor, freedom: int, starts: Sequence[Tenso
         if match < best / 3:
             break
         homography, best = refined, max(best, match)
-        gain = max(gain, match - level.match(IDENTITY))
-    return Alignment(homography, math.sqrt(gain / CHANCE_GAIN)) if best >= LEAST_MATCH else None
+        gains.append(level.gain(refined, 1 if refocused else CAUTION))
+    if refocused:
+        # A lens blurs light. In pixel values a bright thing seems to grow as it leaves focus, and in light it does not.
+        gains += [min(0, level.gain(homography)) for level in _levels(reduce(fixed**2.2), reduce(moving**2.2), crispness)[1:]]
+    # A true move does no harm at any scale, so the worst counts against the best.
+    gain = max(0.0, max(gains) + min(gains))
+    return Alignment(homography, math.sqrt(gain / CHANCE_GAIN), best) if best >= LEAST_MATCH else None

@@ -51,12 +51,15 @@ class BandFusion:
         if not self.tone:
             self.base.add(weight, image)
 
-    def result(self, remove_halos: bool = False) -> tuple[Tensor, Tensor]:
-        """The fused picture, and the weight map of its finest band. A halo is a broad patch beyond every source's luma."""
+    def result(self, bounds: tuple[Tensor, Tensor | None] | None = None) -> tuple[Tensor, Tensor]:
+        """The fused picture, and the weight map of its finest band.
+
+        Bands from different sources can add up to halos and crushed shadows, so the broad luma is brought within `bounds`.
+        """
         fused = reduce(self.base.values[0], len(self.bands) - BROAD if self.tone else 0)
         for level in reversed(range(len(self.bands))):
             band = self.bands[level].values[0]
             fused = expand(fused, band).add_(band)
-            if remove_halos and level == BROAD and self.extremes:
-                fused -= smooth(fused - fused.clamp(*self.extremes))
+            if bounds and level == BROAD:
+                fused -= smooth(fused - fused.clamp(*bounds))
         return fused, self.bands[0].values[1]

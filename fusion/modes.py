@@ -17,6 +17,7 @@ Mixed = tuple[Tensor, Tensor]
 
 # Highlights roll off from the knee to the ceiling, which is just short of white.
 KNEE, CEILING = 0.9, 0.985
+SHADOW_FLOOR = 0.7  # of the frames' mean luma, in which the well exposed count most
 # To keep a sharp source's detail legible, the luma changes by at most the first, and by at most the second times that detail's
 # RMS. A larger change would erase the outline of a warm object.
 MOST_CLUTTER, CLUTTER_PER_DETAIL = 0.1, 8.0
@@ -43,7 +44,7 @@ def _keep_legible(tone: Tensor, sharp: Tensor, strength: float) -> Tensor:
     limit = expand((CLUTTER_PER_DETAIL * own.sqrt()).clamp(max=MOST_CLUTTER), tone)
     change = detail.mul_(expand(gain, tone)).sub_(fused_detail).clamp_(-limit, limit)
     tone = change.mul_(expand(strength * busy, tone)).add_(tone)
-    # Room for it under white.
+    # Darken locally, so that the added detail does not clip.
     overflow = F.max_pool2d(tone - sharp.clamp(min=KNEE), 4, ceil_mode=True).clamp(min=0)
     return tone.sub_(expand(strength * smooth(overflow, 2), tone))
 
@@ -58,7 +59,7 @@ def infrared(layers: Iterable[Layer], size: Size) -> Mixed:
         color.add(log_weight(halve(chroma(layer.image)), 1, layer.prior), layer.image)
         sharpnesses.append(_sharpness(grey))
         sharpest.add(log_weight(sharpnesses[-1], 8, layer.prior), grey)
-    tone, weights = bands.result(remove_halos=True)
+    tone, weights = bands.result(bands.extremes)
     # Two sensors of like resolution differ in sharpness by up to twice.
     if strength := float((max(sharpnesses) / min(sharpnesses) / 2 - 1).clamp(0, 1)):
         tone = _keep_legible(tone, sharpest.values[0], strength)
@@ -109,7 +110,7 @@ def exposure(layers: Iterable[Layer], size: Size) -> Mixed:
         peak = halve(layer.image.amax(1, keepdim=True))
         unclipped = ((1 - peak) / 0.2).clamp_(0.03, 1)
         color.add(log_weight((peak + 0.01) * unclipped, 3, layer.prior), layer.image)
-    tone, weights = bands.result()
+    tone, weights = bands.result((SHADOW_FLOOR * bands.base.values[0], None))
     return by_strips(_develop, color.values[0], _with_headroom(tone, color.values[0])), weights
 
 
@@ -140,7 +141,7 @@ def medical(layers: Iterable[Layer], size: Size) -> Mixed:
         spots = _hot_spots(broad, slope, reduce(colorfulness, 2))
         hottest.add(log_weight(spots, 2, layer.prior), spots, broad)
     (tone, weights), (spots, broad) = structure.values, hottest.values
-    # A spot that has won its place shows already.
+    # Add only the hot spots' luma that the result lacks.
     glow = (1.5 * spots).minimum(broad - reduce(tone, 2)).clamp(min=0)
     return by_strips(with_luma, color.values[0], tone + expand(smooth(glow), tone)), weights
 

@@ -1,4 +1,4 @@
-"""One of the pictures to fuse."""
+"""One of the pictures to fuse, and the settings for them all."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,17 @@ from .pyramid import size_of
 from .warp import IDENTITY, placed
 
 SWATCHES = torch.tensor([(1.0, 0.6, 0.1), (0.1, 0.5, 1.0), (0.3, 0.9, 0.3), (0.9, 0.2, 0.7), (1.0, 1.0, 1.0), (0.5, 0.3, 0.9)])
+# Two sensors' views of one scene can differ this much in aspect. 4:3 against 3:2 is just over it.
+MOST_STRETCH = 1.12
+
+
+class Settings(NamedTuple):
+    mode: str = "auto"
+    # The rest act in the modes 'exposure' and 'focus'.
+    align: bool = True
+    deghost: bool = True
+    reference: int = 0  # the number of the source that gives the view and what moved; 0 chooses one
+    crop: bool = False  # to what all the aligned frames show
 
 
 class Source(NamedTuple):

@@ -6,6 +6,7 @@ from torch import Tensor
 
 LEVELS = 1024  # entries of a curve; four to an 8-bit level
 MOST_SAMPLES = 2**16
+CLIPPED = 0.97  # JPEG leaves a clipped area a few levels under white
 
 
 def fit_curve(source: Tensor, target: Tensor, where: Tensor) -> Tensor:
@@ -27,3 +28,8 @@ def fit_curve(source: Tensor, target: Tensor, where: Tensor) -> Tensor:
 
 def apply_curve(image: Tensor, curve: Tensor) -> Tensor:
     return curve[(image * (LEVELS - 1)).round_().clamp_(0, LEVELS - 1).long()]
+
+
+def lit_like(darker: Tensor, brighter: Tensor) -> Tensor:
+    """The luma `darker` with the histogram of `brighter`, so that both are clipped in the same places."""
+    return apply_curve(darker, fit_curve(darker, brighter, torch.ones_like(darker)))

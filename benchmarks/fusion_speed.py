@@ -1,4 +1,4 @@
-"""The time and memory of Fuse Sources, beside OpenCV's Mertens, and Hugin with Enfuse. Linux only.
+"""The time and memory of Fuse Sources and Merge Edit, beside OpenCV's Mertens, and Hugin with Enfuse. Linux only.
 
 OMP_NUM_THREADS sets the threads of all of them.
 """
@@ -59,7 +59,7 @@ def stack() -> None:
     frames = _stack(7)
     with tempfile.TemporaryDirectory() as folder:
         peers = {"Hugin and Enfuse": partial(run_all, peer_commands(frames, "focus", Path(folder)))} if HAS_PEERS else {}
-        _compare("Seven frames of 3 megapixels", {"`focus`": partial(ours, frames, "focus"), **peers})
+        _compare("Seven frames of 3 megapixels", {"`auto`": partial(ours, frames, "auto"), **peers})
 
 
 def pair() -> None:
@@ -73,11 +73,17 @@ def pair() -> None:
         ),
         "`exposure`, from a tripod": partial(ours, still, "exposure"),
         "`exposure`, hand-held": partial(ours, shaken, "exposure"),
-        "Merge Edit": partial(call, "FIGD_MergeEdit", original=still[:1], edited=_enlarged(shaken[:1, ::4, ::4], 832, 1248)),
     }
     _compare(
         "A pair of 24 megapixels", works | {f"`{mode}`": partial(ours, still, mode) for mode in ("infrared", "medical", "blend")}
     )
+
+
+def edit() -> None:
+    whole = scenes.scene("coffee", (768, 1024))
+    original = _enlarged(scenes.saved(scenes.view(whole)), 3000, 4000)
+    edited = scenes.as_edited(scenes.with_thing(whole, 0.4), (880, 1184))
+    _compare("12 megapixels", {"Merge Edit": partial(call, "FIGD_MergeEdit", original=original, edited=edited)})
 
 
 def _peak(count: int) -> float:
@@ -103,6 +109,7 @@ def main() -> None:
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
     stack()
+    edit()
     pair()
 
 

@@ -38,7 +38,7 @@ MOST_ITERATIONS = 20
 CONVERGED = 0.01  # pixels of the level
 NOISE = 1 / 255  # detail that is fainter than this is not amplified
 LEAST_MATCH = 0.2  # unrelated photographs reach about 0.1, and the two ends of a deep focus stack 0.25
-LEAST_CRISPNESS = 0.01  # so that a soft picture still counts where the crisp parts do not match
+LEAST_CRISPNESS = 0.04  # so that a soft picture still counts where the crisp parts do not match
 # Clouds may drift over a landscape that stays put, so spoiling a match is this much worse than missing one.
 # That does not hold in a stack, where any move spoils the chance matches of defocus.
 CAUTION = 5
@@ -161,7 +161,9 @@ def _levels(fixed: Tensor, moving: Tensor, crispness: Tensor) -> list[_Level]:
     return [*_levels(reduce(fixed), reduce(moving), crispness), _Level(fixed, moving, crispness)]
 
 
-def register(fixed: Tensor, moving: Tensor, freedom: int, starts: Sequence[Tensor] = (), refocused: bool = False) -> Alignment | None:
+def register(
+    fixed: Tensor, moving: Tensor, freedom: int, starts: Sequence[Tensor] = (), refocused: bool = False
+) -> Alignment | None:
     """Aligns two lumas (1, 1, H, W) with sides of LEAST_SIDE or more. None if they do not show the same thing."""
     crispness = _crispness(fixed)
     levels = _levels(fixed, moving, crispness)

@@ -29,6 +29,7 @@ STILL = 0.2  # pixels at the corners; resampling would cost more sharpness than 
 LEAST_DRIFT = 2 / 255  # defocus alone shifts the mean colours by up to this much
 SCOUTED_PIXELS = 2**16  # at which the reference is chosen
 SHADOW = 0.1  # what is darker drowns in noise when it is brightened
+LEAST_MOVED = 0.003  # of the picture; less is no reason for another view
 CLEARLY_BETTER = 0.05  # the share of what moved by which another frame must beat the middle one
 
 
@@ -119,12 +120,12 @@ def _best_exposed(series: Series, progress: Progress) -> int:
     small = scaled(series.size, SCOUTED_PIXELS)
     shown = torch.ones(1, 1, *small, dtype=torch.bool)
     for frame in series.frames:
-        shown &= footprint(frame.homography, small) * frame.mask_at(small) > 0.99
+        shown &= footprint(frame.homography, small, margin=2) * frame.mask_at(small) > 0.99
     moved, losses = torch.zeros_like(shown), []
     previews = progress.over((frame.image_at(small) for frame in series.frames), len(series.frames))
-    for darker, brighter in pairwise(previews):
+    for darker, brighter in pairwise(preview for preview in previews if has_detail(luma(preview))):
         moved |= find_motion(darker, brighter, shown, True)
-    if not moved.any():
+    if moved.float().mean() < LEAST_MOVED:
         return series.reference
     for frame in progress.part(1, 1).over(series.frames, len(series.frames)):
         peak = frame.image_at(small).amax(1, keepdim=True)[moved]
@@ -143,7 +144,9 @@ def _ordered(frames: Sequence[Source], size: Size, bracket: bool, progress: Prog
     return Series(frames, min((len(frames) - 1) // 2, middle, key=lambda at: abs(brightness(frames[at]) - 0.5)), size, bracket)
 
 
-def arrange(frames: Sequence[Source], size: Size, bracket: bool, settings: Settings, notes: list[str], progress: Progress) -> Series:
+def arrange(
+    frames: Sequence[Source], size: Size, bracket: bool, settings: Settings, notes: list[str], progress: Progress
+) -> Series:
     """The frames in order, aligned with the reference that `settings` names, or else with the best."""
     series, chain = _ordered(frames, size, bracket, progress.part(0, 0.1)), [(IDENTITY, 0.0)] * len(frames)
     small = scaled(size, max(ALIGNED_PIXELS, size[0] * size[1] / MOST_SHRINKING**2))

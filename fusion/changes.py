@@ -5,7 +5,6 @@ Models differ tenfold in how much of that they do, so each pair is held against 
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from ..imaging.color import luma
@@ -32,7 +31,7 @@ REDRAWN = 5 / 255
 class Changes(NamedTuple):
     where: Tensor  # (1, 1, H, W), boolean
     whole: bool  # nothing of the original can be kept
-    flow: Tensor  # smooth enough to move new things by
+    flow: Tensor | None  # smooth enough to move new things by
     drift: Tensor
 
 
@@ -42,16 +41,17 @@ def _likeness(original: Tensor, edited: Tensor) -> Tensor:
     return (2 * local_mean(first * second, 3) / (local_mean(first**2 + second**2, 3) + 1e-5)).clamp(min=0.1) ** 4
 
 
-def _difference(original: Tensor, edited: Tensor, likeness: Tensor) -> Tensor:
+def _difference(original: Tensor, edited: Tensor, likeness: Tensor, trust: Tensor) -> Tensor:
     """(1, 1, H, W): how far either picture leaves the range of colours that the other has nearby.
 
-    So edges may move and texture be redrawn. New lettering stays in the range of the old, so where the detail is not alike
-    at all, part of the plain difference counts too.
+    So edges may move and texture be redrawn. But new lettering stays in the range of the old, so part of the plain difference
+    counts too: where the detail is not alike at all, and everywhere as far as the model copied faithfully.
     """
-    first, second = smooth(original, 2), smooth(edited, 2)
-    beyond = beyond_range(first, second, 2).maximum(beyond_range(second, first, 2))
-    unlike = (1 - likeness / ALIKE).clamp(min=0)
-    return smooth(beyond.maximum(0.5 * unlike * (first - second).abs()).amax(1, keepdim=True), 2)
+    first, second = smooth(original), smooth(edited)
+    beyond = beyond_range(first, second, 2).maximum(beyond_range(second, first, 2)).amax(1, keepdim=True)
+    plain = (first - second).abs().amax(1, keepdim=True)
+    faithfulness = min(1.0, LEAST_CHANGE / 2 / (float(weighted_quantile(plain, trust, 0.75)) + 1e-6)) ** 2
+    return smooth(beyond.maximum(plain * (0.5 - 0.5 * likeness / ALIKE).clamp(min=faithfulness)), 2)
 
 
 def _mean(plane: Tensor, trust: Tensor) -> float:
@@ -68,31 +68,35 @@ def _with_remnants(where: Tensor, original: Tensor, edited: Tensor, limit: float
     """`where`, grown a little way over what differs at all, so that the seam cuts through no letter or outline."""
     margin = margin_of(where)
     differs = smooth((original - edited).abs().amax(1, keepdim=True)) > 2 * limit
-    return grown(where, differs & (distance_to(where) < 4 * margin), margin)
+    return grown(where, differs & (distance_to(where) < 6 * margin), 2 * margin)
 
 
 def find_changes(original: Tensor, edited: Tensor, shown: Tensor, sensitivity: float) -> Changes:
     """For two small pictures after their homography. `shown` (1, 1, H, W) is 0 where the edit does not reach."""
     size, margin, usual = size_of(shown), margin_of(shown), shown
     flow = find_flow(original, edited)
-    bent = placed(edited, IDENTITY, size, flow)
+    bent = original.lerp(placed(edited, IDENTITY, size, flow), shown)
     likeness = _likeness(original, bent)
     for quantile, factor in QUANTILES_AND_FACTORS:
         trust = likeness * usual + 1e-12
         drift = fit_drift(bent, original, trust)
         corrected, drifted = undo_drift(bent, drift), undo_drift(original, fit_drift(original, bent, trust))
         # Drift that clips a colour can be redone but not undone, so both ways are tried.
-        difference = _difference(original, corrected, likeness).minimum(_difference(drifted, bent, likeness)) * shown
+        difference = (
+            _difference(original, corrected, likeness, trust).minimum(_difference(drifted, bent, likeness, trust)) * shown
+        )
         noise = factor * float(weighted_quantile(difference, trust, quantile))
         drift_size = _mean((corrected - bent).abs().amax(1, keepdim=True), trust)
-        # Drift is uneven, so one map for all of it leaves errors of nearly its own size.
-        limit = max(noise, 0.8 * drift_size, LEAST_CHANGE) * 4 ** (1 - 2 * sensitivity)
+        # A strong drift that the map fits badly leaves patches of nearly its own size.
+        limit = max(noise, min(2 * noise, 0.8 * drift_size), LEAST_CHANGE)
         where = find_regions(difference > limit, difference / limit, LEAST_EVIDENCE, 2 * margin)
         # Small finds may be noise themselves, so the next round leaves out only the broad ones.
         usual = shown * (distance_to(distance_to(~where) > 3 * margin) > 5 * margin)
-    share = float(where.sum() / shown.sum())
+    share, strictness = float(where.sum() / shown.sum()), 4 ** (1 - 2 * sensitivity)
+    limit *= strictness
+    where = find_regions(difference > limit, difference / limit, LEAST_EVIDENCE, 2 * margin)
     regraded = drift_size > MOST_DRIFT / (1 if share else 2) or _is_recolored(original, bent, trust)
-    flow = stiffened(flow, likeness * shown * ~where)
+    flow = stiffened(flow, likeness * shown * (distance_to(where) > 2 * margin))
     where = _with_remnants(where, original, undo_drift(placed(edited, IDENTITY, size, flow), drift), limit)
     # If nothing stands out in a noisy pair, the edit may be hidden in the noise.
-    return Changes(where, regraded or noise * (share or 1) > REDRAWN or bool(where[shown > 0].all()), flow, drift)
+    return Changes(where, regraded or noise * (share or 1) > REDRAWN * strictness or bool(where[shown > 0].all()), flow, drift)

@@ -6,9 +6,11 @@ from torch import Tensor
 from .color import by_strips
 from .pyramid import expand, fill, reduce, smooth, thumbnail
 
-ROUNDS, FITTED_PIXELS = 8, 2**14
+FITTED_PIXELS = 2**14
 # Colours that the pictures do not share are left nearly as they are. The squares are held harder, as they extrapolate worse.
 RIDGE = torch.tensor([1e-7] + [2e-5] * 3 + [5e-5] * 3).diag()
+# The ridge's factor in each round. A stiff map cannot bend to a changed part, which so loses its weight before the map is freed.
+STIFFNESS = 300, 100, 100, 30, 10, 3, 1, 1
 ALIKE = 0.12  # colours this far apart belong to different things
 
 
@@ -32,11 +34,11 @@ def fit_drift(image: Tensor, target: Tensor, trust: Tensor) -> Tensor:
     image, target, trust = (thumbnail(each, FITTED_PIXELS) for each in (image, target, trust))
     terms, wanted, trust = _terms(image), (target - image)[0].flatten(1), trust.flatten() + 1e-12
     matrix = torch.zeros(3, len(terms))
-    for _ in range(ROUNDS):
+    for stiffness in STIFFNESS:
         error = (matrix @ terms - wanted).square().sum(0)
         weights = trust / (1 + error / (4 * weighted_quantile(error, trust, 0.5) + 255**-2)) ** 2
         weighted = terms * weights / weights.sum()
-        matrix = torch.linalg.solve(weighted @ terms.T + RIDGE, weighted @ wanted.T).T
+        matrix = torch.linalg.solve(weighted @ terms.T + stiffness * RIDGE, weighted @ wanted.T).T
     return matrix
 
 
@@ -53,4 +55,5 @@ def seam_correction(image: Tensor, target: Tensor, known: Tensor) -> Tensor:
     means = smooth(reduce(torch.cat([target - image, image], 1) * known, 2)) / weight.clamp(min=1e-6)
     difference, ground = expand(smooth(fill(means, (4 * weight).clamp(max=1)), 2), image).split(3, 1)
     alike = 1 / (1 + ((image - ground).abs().amax(1, keepdim=True) / ALIKE) ** 4)
-    return difference * alike.maximum(expand(weight, image))
+    # The blended pixels at a thing's outline go with the ground, or they would show as a rim.
+    return difference * (2 * smooth(alike, 2)).clamp(max=1).maximum(expand(weight, image))

@@ -56,7 +56,9 @@ def _softened(mask: Tensor, small: Size) -> Tensor:
 
 def _in_original_colors(original: Tensor, edited: Tensor, drift: Tensor, unchanged: Tensor) -> Tensor:
     """What to add to the small, aligned `edited`: its drift within bounds, and whatever else hides the seam."""
-    correction = (undo_drift(edited, drift) - edited).clamp(-MOST_CORRECTION, MOST_CORRECTION)
+    # The less of the picture the drift was seen in, the less it says about the rest.
+    most = MOST_CORRECTION * min(1.0, 2 * float(unchanged.mean()))
+    correction = (undo_drift(edited, drift) - edited).clamp(-most, most)
     return correction + seam_correction(edited + correction, original, unchanged)
 
 
@@ -84,7 +86,7 @@ def merge_edit(
     small = scaled(size, min(COMPARED_PIXELS, edited.shape[2:].numel()))
     found = _alignment(original, edited)
     homography = IDENTITY if found is None else found.homography
-    small_original, shown = placed(original, IDENTITY, small), footprint(homography, small)
+    small_original, shown = placed(original, IDENTITY, small), footprint(homography, small, 0 if homography is IDENTITY else 2)
     progress.at(0.2)
     changes = find_changes(small_original, placed(edited, homography, small), shown, sensitivity)
     progress.at(0.4)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..imaging.color import luma
 from ..imaging.filters import blur
-from .alignment import features, mismatch
+from .alignment import LEAST_SIDE, features, mismatch
 from .pyramid import expand, local_mean, shrink, size_of, thumbnail
 from .warp import centres
 
@@ -17,6 +17,7 @@ from .warp import centres
 SIDES = 48, 96, 160
 ITERATIONS = 5
 STIFFNESS = 0.05  # the pull toward the neighbours' flow, against the squared slope of normalised detail
+LEAST_SHIFT = 0.5  # pixels
 
 
 def _bent(planes: Tensor, flow: Tensor) -> Tensor:
@@ -39,7 +40,7 @@ def _step(fixed: Tensor, moving: Tensor, shift: Tensor) -> Tensor:
 def find_flow(fixed: Tensor, moving: Tensor) -> Tensor:
     """Coarse-to-fine Lucas-Kanade. Places whose detail does not match have little say."""
     flow = torch.zeros(1, 2, 1, 1)
-    for side in SIDES:
+    for side in SIDES if min(size_of(fixed)) >= LEAST_SIDE else ():
         first, second = (features(thumbnail(luma(image), side**2)) for image in (fixed, moving))
         flow = expand(flow, first)
         pixel = 2 / torch.tensor(size_of(first)[::-1]).view(1, 2, 1, 1)
@@ -48,8 +49,13 @@ def find_flow(fixed: Tensor, moving: Tensor) -> Tensor:
     return flow
 
 
-def stiffened(flow: Tensor, trust: Tensor) -> Tensor:
-    """The mean of `flow` under `trust` (1, 1, H, W) over so wide a window that it bends no straight line visibly."""
+def stiffened(flow: Tensor, trust: Tensor) -> Tensor | None:
+    """The mean of `flow` under `trust` (1, 1, H, W), over so wide a window that it bends no straight line visibly.
+
+    None if that is too small to be worth resampling for.
+    """
+    pixels = torch.tensor(size_of(trust)[::-1]).view(1, 2, 1, 1) / 2
     trust = shrink(trust, size_of(flow))
     sums = blur(torch.cat([flow * trust, trust], 1), 0.07 * trust.numel() ** 0.5)
-    return sums[:, :2] / (sums[:, 2:] + 0.01)
+    flow = sums[:, :2] / (sums[:, 2:] + 0.01)
+    return flow if (flow * pixels).abs().max() > LEAST_SHIFT else None

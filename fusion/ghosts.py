@@ -51,7 +51,9 @@ def _reexposed(guide: Frame, frame: Frame, pixels: Tensor, still: Tensor) -> Ten
     height, width = size_of(frame.image)
     places = torch.stack([centres(width)[pixels % width], centres(height)[pixels // width]], -1)
     correction = F.grid_sample(correction, places[None, None], padding_mode="border", align_corners=False)[:, :, 0]
-    return (_exposed(guide.image.flatten(2)[..., pixels], curve) + correction).clamp(0, 1)
+    expected = _exposed(guide.image.flatten(2)[..., pixels], curve)
+    # What is clipped must stay so, or it would pass for a true colour.
+    return (expected + correction * ((1 - expected) / (1 - CLIPPED)).clamp(max=1)).clamp(0, 1)
 
 
 def reconciled(frame: Frame, guide: Frame, homography: Tensor, bracket: bool, deghost: bool) -> tuple[Frame, float]:

@@ -17,7 +17,7 @@ Mixed = tuple[Tensor, Tensor]
 
 # Highlights roll off from the knee to the ceiling, which is just short of white.
 KNEE, CEILING = 0.9, 0.985
-SHADOW_FLOOR = 0.7  # of the frames' mean luma, in which the well exposed count most
+SHADOW_FLOOR = 0.8  # of the frames' mean luma, in which the well exposed count most
 # To keep a sharp source's detail legible, the luma changes by at most the first, and by at most the second times that detail's
 # RMS. A larger change would erase the outline of a warm object.
 MOST_CLUTTER, CLUTTER_PER_DETAIL = 0.1, 8.0

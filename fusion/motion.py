@@ -28,7 +28,7 @@ def _unexplained_by_exposure(darker: Tensor, brighter: Tensor, where: Tensor) ->
     # A camera mixes its channels, so the weaker ones follow no curve in a strong colour, and least once the strongest nears white.
     strength = darker / (darker.amax(1, keepdim=True) + 1e-3)
     unclipped = ((CLIPPED - brighter.amax(1, keepdim=True)) / 0.1).clamp(0, 1)
-    difference *= torch.lerp((5 * strength - 4).clamp(min=0), strength.maximum(brighter), unclipped)
+    difference *= torch.lerp((5 * strength - 4).clamp(min=0.12), strength.maximum(brighter), unclipped)
     return smooth(difference.amax(1, keepdim=True).clamp(min=0))
 
 

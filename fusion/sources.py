@@ -98,7 +98,9 @@ def _cropped(fused: Fused) -> Fused:
 def fuse(sources: Sequence[Source], settings: Settings, progress: Progress) -> Fused:
     """The joint target, at the size of the largest source."""
     if settings.reference > len(sources):
-        raise ValueError(f"'reference' is {settings.reference}, but there are {len(sources)} sources. Lower it, or leave it at 0.")
+        raise ValueError(
+            f"'reference' is {settings.reference}, but there are {len(sources)} sources. Lower it, or leave it at 0."
+        )
     notes: list[str] = []
     size = _common_size(sources, notes)
     sources = [source._replace(number=number, homography=IDENTITY) for number, source in enumerate(sources, 1)]
@@ -115,7 +117,9 @@ def fuse(sources: Sequence[Source], settings: Settings, progress: Progress) -> F
         image = source.image_at(size)
         return image if backdrop is None or source.mask is None else backdrop.lerp(image, source.mask_at(size))
 
-    pictures = ((source, read(source)) for source in sources) if series is None else series.pictures(read, settings.deghost, notes)
+    pictures = (
+        ((source, read(source)) for source in sources) if series is None else series.pictures(read, settings.deghost, notes)
+    )
     layers = (source.layer(image, source.prior * source.mask_at(size)) for source, image in pictures)
     watched = progress.part(0.3, 0.9).over(_composited(sources, size) if mode == "blend" else layers, len(sources))
     image, weights = MODES[mode](watched, size)
@@ -123,5 +127,7 @@ def fuse(sources: Sequence[Source], settings: Settings, progress: Progress) -> F
     weights = expand(weights.contiguous(memory_format=torch.channels_last), image)
     if cover is not None:
         image, weights = fill(image, cover).clamp(0, 1), weights.mul_(cover)
-    fused = Fused(image, weights, cover, tuple(sources), settings, mode, tuple(notes), (*_warnings(sources, size, mode, settings),))
+    fused = Fused(
+        image, weights, cover, tuple(sources), settings, mode, tuple(notes), (*_warnings(sources, size, mode, settings),)
+    )
     return _cropped(fused) if settings.crop and series is not None else fused

@@ -14,7 +14,7 @@ from ..fusion.seams import confidence
 from ..fusion.sources import Fused
 from ..imaging.resample import Size, scaled, stretch
 from ..samplers.posterior import tolerance
-from .autoencoder import check_vae
+from .autoencoder import Autoencoder, check_vae
 from .patching import with_fusion
 from .plan import Fusion
 
@@ -26,13 +26,21 @@ USUAL_CELL = 8  # pixels; a pixel-space model's changes are judged over cells of
 KEPT = "figd_kept"
 
 
+def _autoencoder(vae: Any) -> Autoencoder:
+    """For latents in the VAE's own scale, as a LATENT holds them."""
+    return Autoencoder(vae, comfy.latent_formats.LatentFormat())
+
+
 def _encode(image: Tensor, size: Size, vae: Any) -> Tensor:
-    return vae.encode(stretch(image, size).movedim(1, -1)).float()
+    """With the axis of frames that a video VAE's latents have."""
+    latent = _autoencoder(vae).encode(stretch(image, size))
+    return latent[:, :, None] if vae.latent_dim == 3 else latent
 
 
-def _decode(latent: Tensor, vae: Any) -> Tensor:
-    image = vae.decode(latent)
-    return image.reshape(-1, *image.shape[-3:])[..., :3].movedim(-1, 1).float().cpu()
+def _is_flow_map(model: Any) -> bool:
+    """Whether the model looks up in the schedule where each step ends, as FLUX 3's flow map and Hunyuan's mean flow do."""
+    network = getattr(model.model, "diffusion_model", None)
+    return bool(getattr(network, "flow_map", False)) or getattr(network, "time_r_in", None) is not None
 
 
 def _native_pixels(model: Any) -> int:
@@ -43,7 +51,7 @@ def _native_pixels(model: Any) -> int:
 
 def _side_step(vae: Any) -> int:
     """The pixels of which a sampled side is a multiple: transformers take latent cells two by two."""
-    ratio = int(vae.spacial_compression_decode())
+    ratio = _autoencoder(vae).scale
     return PIXEL_PATCH if ratio == 1 else 2 * ratio
 
 
@@ -69,7 +77,7 @@ def prepare(
     target = _encode(sources.image, (height, width), vae)
     grid, kept = size_of(target), _kept(sources, fidelity, protect)
     held = torch.zeros(1, 1, *grid) if kept is None else F.adaptive_avg_pool2d(kept, grid)
-    fusion = Fusion(target, tolerance(confidence(sources, grid, seam), fidelity, held > 0.5))
+    fusion = Fusion(target, tolerance(confidence(sources, grid, seam), fidelity, held > 0.5), on_schedule=_is_flow_map(model))
     if method == "as printed":
         latents = (_encode(source.image, (height, width), vae) for source in sources.sources)
         fusion = Fusion(sum(latents, torch.zeros_like(target)) / len(sources.sources), fusion.tau, len(sources.sources))
@@ -89,7 +97,8 @@ def decode(latent: dict[str, Any], vae: Any, sources: Fused) -> Tensor:
         raise ValueError(
             f"'vae' decodes {vae.latent_channels} channels, but 'samples' has {samples.shape[1]}. Connect the model's VAE."
         )
-    ratio = int(vae.spacial_compression_decode())
+    autoencoder = _autoencoder(vae)
+    ratio = autoencoder.scale
     size = samples.shape[-2] * ratio, samples.shape[-1] * ratio
     if not _could_be_sampled_at(sources.size, size, _side_step(vae)) or (kept is not None and size_of(kept) != sources.size):
         raise ValueError(
@@ -99,4 +108,4 @@ def decode(latent: dict[str, Any], vae: Any, sources: Fused) -> Tensor:
     target = _encode(sources.image, size, vae)
     moved = (samples.cpu().float() - target.cpu()).square().mean(1).reshape(-1, 1, *samples.shape[-2:])
     moved = F.avg_pool2d(moved, math.ceil(USUAL_CELL / ratio), ceil_mode=True) / _latent_spread(vae) ** 2
-    return restore_detail(sources, _decode(samples, vae), _decode(target, vae), moved, kept)
+    return restore_detail(sources, autoencoder.decode(samples).cpu(), autoencoder.decode(target).cpu(), moved, kept)

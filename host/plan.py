@@ -24,13 +24,14 @@ class Fusion(NamedTuple):
     target: Tensor  # as the VAE encodes it
     tau: Tensor
     printed_sources: int = 0  # how many sources `target` is the mean of, for the formula as printed
+    on_schedule: bool = False  # the model may be asked only at the scheduled noise levels
 
     def conditioner(self, target: Tensor, noise: Noise, seed: int) -> Callable[[Denoiser], Denoiser]:
         """What conditions a run's denoiser on `target`, which is this fusion's own in the sampler's scale and on its device."""
         if self.printed_sources:
             return posterior.as_printed(target, self.printed_sources, noise)
         tau = self.tau.to(target)
-        return posterior.fusing(target, posterior.observe(target, tau, seed), tau, noise)
+        return posterior.fusing(target, posterior.observe(target, tau, seed), tau, noise, self.on_schedule)
 
 
 class Plan(NamedTuple):

@@ -1,6 +1,7 @@
 """The nodes that fuse pictures without a model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,14 +9,26 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..fusion.edits import merge_edit
-from ..fusion.sources import MODES, Fused, Source, fuse
+from ..fusion.progress import Progress
+from ..fusion.sources import MODES, Fused, Settings, Source, fuse
+from ..host.progress import show_progress
 from ..host.results import Result, show
+from ..host.room import check_room
 from .images import from_image, is_placeholder, per_image, to_image, to_mask
 from .node import Node, SourcesSocket, number
 
 FUSION = "FIGD/fusion"
-INHERIT = "inherit"
+AUTO, INHERIT = "auto", "inherit"
+SEEN = {
+    "exposure": "an exposure bracket",
+    "focus": "a focus stack",
+    "infrared": "two sensors' views of one scene",
+    "medical": "scans of one body",
+    "blend": "pictures to lay over each other",
+}
 TAKE = ("everything", "colour only")
+# Peak memory beyond the inputs, in bytes for each pixel of the result. Each further edit of a batch adds its outputs.
+FUSING_BYTES, MERGING_BYTES, EDIT_BYTES = 120, 60, 32
 
 
 def _empty_masks(**masks: Tensor | None) -> list[str]:
@@ -29,32 +42,42 @@ def _report(done: list[str], warnings: list[str]) -> str:
     return "\n".join([*done, *warnings])
 
 
-def _sources(images: Tensor | None, masks: Tensor | None, letter: str, weight: float) -> Iterator[Source]:
-    """Each picture is read alone, so that a batch is never copied whole, and only the limit on all sources applies."""
+def _sources(batches: Sequence[Tensor], mask_batches: Sequence[Tensor], letter: str, weight: float) -> Iterator[Source]:
+    """Each picture is read alone, so that a batch is never copied whole."""
     image_name, mask_name = f"image_{letter}", f"mask_{letter}"
-    masks = None if masks is None or is_placeholder(masks) else masks.reshape(-1, *masks.shape[-2:])
-    if images is None:
-        if masks is not None:
-            raise ValueError(f"'{mask_name}' has no picture. Connect '{image_name}', or disconnect the mask.")
-        return
-    if masks is not None and len(masks) not in (1, len(images)):
+    images = [image for batch in batches for image in batch.split(1)]
+    masks = [mask for batch in mask_batches for mask in batch.reshape(-1, *batch.shape[-2:])]
+    if all(map(is_placeholder, masks)):
+        masks = []
+    if masks and not images:
+        raise ValueError(f"'{mask_name}' has no picture. Connect '{image_name}', or disconnect the mask.")
+    if len(masks) not in (0, 1, len(images)):
         raise ValueError(f"'{mask_name}' holds {len(masks)} masks for {len(images)} pictures. Give one mask, or one for each.")
     mask = None
-    for index, image in enumerate(images.split(1)):
+    for index, image in enumerate(Progress(show_progress, 0, 0).over(images, len(images))):
         color, alpha = to_image(image, image_name)
-        if masks is not None and index < len(masks) and (mask := to_mask(masks[index], mask_name)) is not None:
-            mask = per_image(mask, color, mask_name)
+        mask = to_mask(masks[index], mask_name) if index < len(masks) else mask
+        mask = None if mask is None else per_image(mask, color, mask_name)
         alpha = mask if alpha is None else alpha if mask is None else alpha * mask
         # An opaque picture is a ground for cut-outs, whether or not it was saved with alpha.
         yield Source(color, None if alpha is None or alpha.amin() == 1 else alpha, weight)
 
 
+def _inherited(own: Settings, earlier: Settings | None) -> Settings:
+    """A setting that was left at its default takes the earlier node's."""
+    if own.mode == INHERIT:
+        own = own._replace(mode=AUTO if earlier else "infrared")
+    if earlier is None:
+        return own
+    return earlier._replace(**{name: value for name, value in own._asdict().items() if value != getattr(Settings(), name)})
+
+
 class FuseSources(Node):
     """Fuses an exposure bracket, a focus stack or two sensors' pictures into one, or composes cut-outs. Needs no model.
 
-    Brackets and stacks may be hand-held. In the other modes the sources must line up already. Grey and colour may come in
-    either order. A mask here marks what to use, so invert Load Image's MASK for a cut-out. Messages number the sources from 1:
-    first those of `sources`, then `image_a`'s pictures, then `image_b`'s.
+    Give the frames as a batch, as a list from a folder loader, or through a chain of these nodes, in any order. Brackets and
+    stacks may be hand-held. In the other modes the sources must line up already. A mask here marks what to use, so invert Load
+    Image's MASK for a cut-out. Sources are numbered from 1: first those of `sources`, then `image_a`'s, then `image_b`'s.
     """
 
     TITLE, GROUP = "Fuse Sources", FUSION
@@ -64,7 +87,7 @@ class FuseSources(Node):
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
         return [
-            io.Image.Input("image_a", tooltip="A source. Each picture of a batch is one."),
+            io.Image.Input("image_a", optional=True, tooltip="A source. Each picture of a batch or a list is one."),
             io.Image.Input("image_b", optional=True, tooltip="More sources, with about the same aspect ratio."),
             io.Mask.Input("mask_a", optional=True, tooltip="Where image_a may be used."),
             io.Mask.Input(
@@ -74,13 +97,15 @@ class FuseSources(Node):
             ),
             io.Combo.Input(
                 "mode",
-                options=[INHERIT, *MODES],
-                tooltip="What the sources are. 'blend' lays masked pictures over unmasked ones. "
-                "'inherit' keeps the mode of 'sources', and is 'infrared' if that is not connected.",
+                options=[AUTO, *MODES, INHERIT],
+                tooltip="What the sources are. 'auto' sees that, unless 'sources' brings a mode. 'blend' lays masked pictures over "
+                "unmasked ones. 'inherit' is for older workflows: without 'sources' it is 'infrared'.",
             ),
             number("balance", 0.5, 0, 1, "0 prefers image_a, and 1 image_b."),
             SourcesSocket.Input(
-                "sources", optional=True, tooltip="An earlier Fuse Sources, whose pictures are fused with these."
+                "sources",
+                optional=True,
+                tooltip="An earlier Fuse Sources. Its pictures join these, and its settings hold where these are at their defaults.",
             ),
             io.Boolean.Input(
                 "align",
@@ -94,6 +119,20 @@ class FuseSources(Node):
                 optional=True,
                 tooltip="For 'exposure' and 'focus': takes what moved from one frame, and evens out a stack's light.",
             ),
+            io.Int.Input(
+                "reference",
+                default=0,
+                min=0,
+                max=9999,
+                optional=True,
+                tooltip="For 'exposure' and 'focus': the number of the source that gives the view and what moved. 0 chooses one.",
+            ),
+            io.Boolean.Input(
+                "crop",
+                default=False,
+                optional=True,
+                tooltip="For 'exposure' and 'focus': cuts off the border that not every frame shows. Otherwise the size is kept.",
+            ),
         ], [
             io.Image.Output(tooltip="The finished fusion."),
             io.Image.Output(
@@ -106,26 +145,46 @@ class FuseSources(Node):
         ]
 
     @classmethod
+    def define_schema(cls) -> io.Schema:
+        return replace(super().define_schema(), is_input_list=True)
+
+    @classmethod
+    def execute(cls, **inputs: Any) -> io.NodeOutput:
+        """ComfyUI gives every input as a list. A program that calls the node may give a single value."""
+        for name, given in inputs.items():
+            values = [value for value in (given if isinstance(given, list) else [given]) if value is not None]
+            if name.startswith(("image_", "mask_")):
+                inputs[name] = values
+            elif len(values) > 1:
+                raise ValueError(f"{cls.TITLE}: '{name}' got a list of {len(values)} values, but there is one result. Give one.")
+            else:
+                inputs[name] = values[0] if values else None
+        return super().execute(**inputs)
+
+    @classmethod
     def run(
         cls,
-        image_a: Tensor,
-        mode: str,
         balance: float,
-        image_b: Tensor | None = None,
-        mask_a: Tensor | None = None,
-        mask_b: Tensor | None = None,
+        image_a: Sequence[Tensor] = (),
+        image_b: Sequence[Tensor] = (),
+        mask_a: Sequence[Tensor] = (),
+        mask_b: Sequence[Tensor] = (),
         sources: Fused | None = None,
-        align: bool = True,
-        deghost: bool = True,
+        **settings: Any,
     ) -> tuple[Any, ...]:
-        warnings = _empty_masks(mask_a=mask_a, mask_b=mask_b)
-        if balance != 0.5 and image_b is None and sources is None:
+        if not (image_a or image_b or sources):
+            raise ValueError("There is no picture. Connect 'image_a', and check that its loader is not bypassed or muted.")
+        for batch in (*image_a, *image_b):
+            check_room((batch.shape[1], batch.shape[2]), FUSING_BYTES)
+        warnings = _empty_masks(mask_a=next(iter(mask_a), None), mask_b=next(iter(mask_b), None))
+        if balance != 0.5 and not image_b and sources is None:
             warnings.append("'balance' did nothing: it weighs 'image_a' against 'image_b', which is not connected.")
-        if mode == INHERIT:
-            mode = sources.mode if sources else "infrared"
         given = [*_sources(image_a, mask_a, "a", 2 - 2 * balance), *_sources(image_b, mask_b, "b", 2 * balance)]
-        fused = fuse([*(sources.sources if sources else ()), *given], mode, align, deghost)
-        report = _report([f"Mode '{mode}'. Sources: {len(fused.sources)}.", *fused.notes], warnings)
+        asked = _inherited(Settings(**settings), sources.settings if sources else None)
+        fused = fuse([*(sources.sources if sources else ()), *given], asked, Progress(show_progress))
+        seen = f", for {SEEN[fused.mode]}" if asked.mode == AUTO else ""
+        done = f"Mode '{fused.mode}'{seen}. Sources: {len(fused.sources)}."
+        report = _report([done, *fused.notes], [*warnings, *fused.warnings])
         image = from_image(fused.image)
         # ComfyUI keeps both outputs, so they share one copy of the picture.
         return image, from_image(fused.weights), fused._replace(image=image.movedim(-1, 1)), report
@@ -148,7 +207,11 @@ class MergeEdit(Node):
             io.Image.Input("original", tooltip="The picture that the edit model was given, at its full size."),
             io.Image.Input("edited", tooltip="What the model made of it, at any size. Each picture of a batch is merged alone."),
             number("sensitivity", 0.5, 0, 1, "Raise it if a faint change is missed, and lower it if too much is taken."),
-            io.Mask.Input("mask", optional=True, tooltip="Where the edit is in the original, if you know. Just that is taken."),
+            io.Mask.Input(
+                "mask",
+                optional=True,
+                tooltip="Where the edit is in the original, if you know. Just that is taken, with a soft edge.",
+            ),
             io.Combo.Input("take", options=list(TAKE), tooltip="'colour only' keeps the original's own light and detail."),
         ], [
             io.Image.Output(tooltip="The original with the edit in it."),
@@ -158,6 +221,7 @@ class MergeEdit(Node):
 
     @classmethod
     def run(cls, original: Tensor, edited: Tensor, sensitivity: float, take: str, mask: Tensor | None = None) -> tuple[Any, ...]:
+        check_room((original.shape[1], original.shape[2]), MERGING_BYTES + EDIT_BYTES * (len(edited) - 1))
         (originals, alpha), edits = to_image(original, "original"), to_image(edited, "edited")[0]
         if len(originals) not in (1, len(edits)):
             raise ValueError(f"'original' holds {len(originals)} pictures for {len(edits)} edits. Give one, or one for each.")
@@ -166,13 +230,13 @@ class MergeEdit(Node):
             masks = per_image(masks, originals, "mask")
             if not masks.any():
                 raise ValueError("'mask' is empty. Paint where the edit is, or disconnect it and the edit will be found.")
-        merged = [
-            merge_edit(
-                originals[k, None], edits[k, None], None if masks is None else masks[k, None], sensitivity, take != TAKE[0]
-            )
-            for k in range(len(edits))
-        ]
-        report = _report([each.note for each in merged], _empty_masks(mask=mask))
+        merged = []
+        for k in range(len(edits)):
+            progress = Progress(show_progress).part(k / len(edits), (k + 1) / len(edits))
+            painted = None if masks is None else masks[k, None]
+            merged.append(merge_edit(originals[k, None], edits[k, None], painted, sensitivity, take != TAKE[0], progress))
+        warnings = dict.fromkeys(warning for each in merged for warning in each.warnings)
+        report = _report([each.note for each in merged], [*_empty_masks(mask=mask), *warnings])
         images = from_image(torch.cat([each.image for each in merged]))
         if alpha is not None:
             images = torch.cat([images, alpha.movedim(1, -1).expand(len(images), -1, -1, -1)], -1)

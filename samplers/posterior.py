@@ -43,14 +43,17 @@ def observe(target: Tensor, tau: Tensor, seed: int) -> Tensor:
     return target + (needed * (GRAIN_PER_TAU * loosest**2 + GRAIN_PER_LOST_VARIANCE * lost_variance)).sqrt() * grain
 
 
-def fusing(target: Tensor, observed: Tensor, tau: Tensor, noise: Noise) -> Callable[[Denoiser], Denoiser]:
+def fusing(
+    target: Tensor, observed: Tensor, tau: Tensor, noise: Noise, on_schedule: bool = False
+) -> Callable[[Denoiser], Denoiser]:
     """Conditions a denoiser on an observation of the clean latent whose standard deviation is `tau` in each cell.
 
     The precision that all cells share is applied exactly, by merging `observed` into the state and asking the model at
     a lower noise level. A cell that has more is held at `target` until the noise falls to its own tau, then set free.
+    A flow map predicts the jump to the schedule's next level, and no other, so `on_schedule` shares nothing and only holds.
     """
     precision = tau**-2
-    shared = precision.amin()
+    shared = precision.amin() * (not on_schedule)
     surplus = precision - shared
 
     def fused(denoiser: Denoiser, x: Tensor, sigma: Tensor) -> Estimate:

@@ -1,5 +1,10 @@
 """What the fusion tests share."""
 
+from contextlib import contextmanager
+
+import comfy.model_management as management
+import comfy.utils
+import pytest
 import torch
 
 from tools import pictures
@@ -25,3 +30,21 @@ def report(a, b=None, mode="blend", **inputs):
 def levels(image, truth):
     """The error at each pixel of the first picture, in 8-bit levels: (H, W)."""
     return 255 * (image - truth)[0].abs().mean(-1)
+
+
+@contextmanager
+def cancelled_at(share):
+    """Presses Cancel when the progress bar reaches `share`, and expects the work to stop. Gives the bar's readings."""
+    shares = []
+
+    def watch(done, total, *args, **kwargs):
+        shares.append(done / total)
+        management.interrupt_current_processing(shares[-1] >= share)
+
+    comfy.utils.set_progress_bar_global_hook(watch)
+    try:
+        with pytest.raises(management.InterruptProcessingException):
+            yield shares
+    finally:
+        comfy.utils.set_progress_bar_global_hook(None)
+        management.interrupt_current_processing(False)

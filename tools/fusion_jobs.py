@@ -6,6 +6,8 @@ from .jobs import picture, preview
 from .model_files import SD15
 from .server import Link, node
 
+FOLDER = "frames"
+
 
 def _three_frames(mode: str, *titles: str) -> list[Link]:
     first, second, third = map(picture, titles)
@@ -16,15 +18,23 @@ def _three_frames(mode: str, *titles: str) -> list[Link]:
 def exposure_bracket() -> list[Link]:
     """One picture from a hand-held bracket
     Load a *Dark frame*, a *Middle frame* and a *Bright frame*, and run. Shake is undone, and what moved is taken from one frame.
-    For more frames, connect a batch of pictures in place of any one."""
+    For two frames, bypass a loader. For more, open the template *frames_from_a_folder*."""
     return _three_frames("exposure", "Dark frame", "Middle frame", "Bright frame")
 
 
 def focus_stack() -> list[Link]:
     """One sharp picture from a focus stack
     Load a *Near frame*, a *Middle frame* and a *Far frame*, and run. Shake and focus breathing are undone.
-    For more frames, connect a batch of pictures in place of any one."""
+    For two frames, bypass a loader. For more, open the template *frames_from_a_folder*."""
     return _three_frames("focus", "Near frame", "Middle frame", "Far frame")
+
+
+def frames_from_a_folder() -> list[Link]:
+    """One picture from a folder of frames
+    Put a bracket or a focus stack in a new folder in ComfyUI/input. Press R, choose it in *Frames*, and run.
+    The frames may be hand-held and in any order. Turn on *crop* to cut off what not all of them show."""
+    frames = titled("Frames", "LoadImageDataSetFromFolder", folder=FOLDER)[0]
+    return [saved(node("FIGD_FuseSources", image_a=frames)[0])]
 
 
 def infrared_and_visible() -> list[Link]:
@@ -55,4 +65,4 @@ def composite_by_fusion() -> list[Link]:
     return [saved(node("FIGD_FusionDecode", samples=samples, vae=stage.vae, sources=sources)[0])]
 
 
-JOBS = (exposure_bracket, focus_stack, infrared_and_visible, merge_edit, composite_by_fusion)
+JOBS = (exposure_bracket, focus_stack, frames_from_a_folder, infrared_and_visible, merge_edit, composite_by_fusion)

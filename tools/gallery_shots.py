@@ -128,6 +128,7 @@ SHOTS: dict[str, Callable[[], Shot]] = {
     "colourise": lambda: pocket(("yellow sunflower", 1), {"Grey photo": _grey(_generated(SUNFLOWERS))}),
     "exposure_bracket": lambda: _frames(("Dark", "Middle", "Bright"), scenes.bracket(_thrice("coffee"), scenes.SHAKEN)),
     "focus_stack": lambda: _frames(("Far", "Middle", "Near"), scenes.stack(_thrice("chelsea"))),
+    "frames_from_a_folder": lambda: Shot({"Frames": scenes.stack([scenes.scene("astronaut", FRAME)] * 7)[[3, 0, 6, 1, 5, 2, 4]]}),
     "infrared_and_visible": _two_sensors,
     "merge_edit": _edit,
     "composite_by_fusion": lambda: pocket(

@@ -17,6 +17,7 @@ from .pocket.install import install
 EXTRAS = [
     "canny",
     "custom_sampler",
+    "dataset",
     "differential_diffusion",
     "freelunch",
     "mask",

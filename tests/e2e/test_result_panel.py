@@ -151,7 +151,7 @@ def test_a_panel_inside_a_subgraph_is_filled(page, server):
 
 def test_a_run_resizes_no_node_and_the_wheel_zooms_over_the_panel(page, server):
     source = node("EmptyImage", width=64, height=64, batch_size=2, color=next(seeds))[0]
-    fused = node("FIGD_FuseSources", image_a=source, balance=0.8)[0]
+    fused = node("FIGD_FuseSources", image_a=source, mode="blend", balance=0.8)[0]
     show(page, server, [node("PreviewImage", images=fused)[0]], "FIGD_FuseSources")
     expect(panel(page)).to_be_visible()
     # Nodes 2.0 measures a new node some frames after it has drawn it.

@@ -10,7 +10,7 @@ import pytest
 
 import kit
 from browser_kit import VALUES, load, opened
-from tools import demo, examples, model_files, pictures, seeded, stand_ins, templates
+from tools import demo, examples, fusion_jobs, model_files, pictures, seeded, stand_ins, templates
 from tools.columns import title_of
 from tools.layout import DATA, ROOT
 from tools.server import Failed, Link, in_order
@@ -79,6 +79,9 @@ def small(prompt):
 @pytest.fixture(scope="module", autouse=True)
 def example_picture():
     pictures.sample("astronaut").resize((192, 192)).save(kit.BASE / "input" / examples.PICTURE)
+    (folder := kit.BASE / "input" / fusion_jobs.FOLDER).mkdir(exist_ok=True)
+    for gain in (0.4, 1):
+        pictures.as_image(gain * pictures.as_tensor(pictures.sample("astronaut"), 96)).save(folder / f"{gain}.png")
 
 
 @pytest.fixture

@@ -16,9 +16,11 @@ from benchmarks import fusion_scores
 from benchmarks.fusion import pairs
 from comfyui_figd.fusion import color as fusion_color
 from comfyui_figd.fusion import pyramid
+from comfyui_figd.fusion.kinds import recognise
 from comfyui_figd.fusion.modes import MODES
-from comfyui_figd.fusion.source import SWATCHES
-from fusion_kit import AS_GIVEN, COLUMNS, GAP, OTHER, PHOTO, fuse, levels, report
+from comfyui_figd.fusion.progress import Progress
+from comfyui_figd.fusion.source import SWATCHES, Source
+from fusion_kit import AS_GIVEN, COLUMNS, GAP, OTHER, PHOTO, cancelled_at, fuse, levels, report
 from kit import picture
 from tools import pictures
 from tools.inprocess import call
@@ -45,6 +47,14 @@ def test_the_scores_reach_their_floors(mode):
     scores = [fusion_scores.score(*(255 * x[0].numpy() for x in (fuse(a, b, mode)[0], a, b))) for a, b in pairs(mode)]
     assert np.mean([s["Qabf"] for s in scores]) >= qabf
     assert np.mean([s["VIF"] for s in scores]) >= vif
+
+
+@pytest.mark.skipif(not (DATA / "fusion").exists(), reason="needs the fusion pairs under FIGD_DATA")
+@pytest.mark.parametrize("mode", FLOORS)
+def test_real_pairs_are_recognised(mode):
+    for pair in pairs(mode):
+        sources = [Source(image.movedim(-1, 1)) for image in pair]
+        assert recognise(sources, sources[0].size, Progress()) == mode
 
 
 def convolved(x, taps, stride):
@@ -139,7 +149,12 @@ def test_a_chain_a_batch_alpha_and_a_smaller_copy_all_count_as_sources():
 
 
 REFUSED = {
-    r"only one source \(128 x 128\)": lambda: fuse(PHOTO),
+    "There is no picture": lambda: fuse(None),
+    "'reference' is 3, but there are 2 sources": lambda: fuse(PHOTO, OTHER, reference=3),
+    "'balance' got a list of 2 values": lambda: fuse(PHOTO, OTHER, balance=[0.2, 0.4]),
+    r"At 900000 x 600000 this needs .* GiB of memory, .* Scale the pictures down to \d+ x \d+": lambda: fuse(
+        torch.zeros(()).expand(2, 600_000, 900_000, 3)
+    ),
     "differ in aspect ratio: 128 x 128, 128 x 64": lambda: fuse(PHOTO, OTHER[:, :64]),
     "The masks leave nothing": lambda: fuse(PHOTO, OTHER, mask_a=torch.zeros(1, 8, 8), mask_b=torch.zeros(1, 8, 8)),
     "'mask_b' has no picture": lambda: fuse(picture(count=2), mask_b=torch.ones(1, 8, 8)),
@@ -153,11 +168,55 @@ def test_bad_sources_are_refused(message):
         REFUSED[message]()
 
 
-def test_the_one_limit_of_size_is_on_all_sources_together():
-    frame = torch.zeros(1, 1, 1, 3).expand(1, 4000, 6000, 3)
-    with pytest.raises(ValueError, match="23 sources of 6000 x 4000 are 552 megapixels; the limit is 537 in all"):
-        fuse(frame.expand(23, -1, -1, -1)[..., :1])
+def test_the_count_of_sources_has_no_limit():
     assert "Sources: 100." in report(picture(size=(8, 8), count=100))
+    # Cancelled once all thirty are read, and the first is about to be fused.
+    with cancelled_at(0.3):
+        fuse(torch.zeros(1, 4000, 6000, 1).expand(30, -1, -1, -1))
+
+
+def _heat(image):
+    """Grey, and with other things bright than in `image`."""
+    return (4 * (image[..., :1] - 0.5) ** 2).expand(-1, -1, -1, 3)
+
+
+def _scan(image):
+    return image * ((COLUMNS - 64.0).hypot(COLUMNS.mT - 64.0) < 50)[..., None]
+
+
+KINDS = {
+    "exposure": lambda: {"image_a": scenes.bracket([scenes.scene("coffee", (128, 160))] * 3, scenes.SHAKEN)},
+    "focus": lambda: {"image_a": scenes.stack([scenes.scene("chelsea", (128, 160))] * 3)},
+    "infrared": lambda: {"image_a": PHOTO, "image_b": _heat(PHOTO)},
+    "medical": lambda: {"image_a": _scan(PHOTO), "image_b": _scan(0.2 + 0.8 * _heat(OTHER))},
+    "blend": lambda: {"image_a": PHOTO, "image_b": OTHER, "mask_b": GAP["mask_b"]},
+}
+
+
+@pytest.mark.parametrize("mode", KINDS)
+def test_a_new_node_sees_what_the_sources_are_and_says_so(mode):
+    inputs = KINDS[mode]()
+    image, _, _, text = call("FIGD_FuseSources", **inputs)
+    assert text.startswith(f"Mode '{mode}', for ")
+    assert torch.equal(image, call("FIGD_FuseSources", mode=mode, **inputs)[0])
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [(OTHER, "1 and 2 do not show the same view"), (_heat(OTHER), "1 and 2 do not show"), (PHOTO, "do not differ in exposure")],
+    ids=["another scene", "another scene in grey", "the same picture"],
+)
+def test_sources_that_cannot_be_told_ask_for_the_mode(other, message):
+    with pytest.raises(ValueError, match=f"Fuse Sources: .*{message}.* set 'mode'"):
+        fuse(PHOTO, other, "auto")
+
+
+@pytest.mark.parametrize("mode", ["exposure", "focus", "infrared"])
+def test_the_bar_moves_in_small_steps_and_cancel_stops_it(mode):
+    with cancelled_at(0.7) as shares:
+        call("FIGD_FuseSources", **KINDS[mode]())
+    assert shares == sorted(shares)
+    assert np.diff(shares).max() < 0.45
 
 
 @pytest.mark.parametrize("rgba", [False, True])
@@ -176,7 +235,16 @@ def test_a_chain_keeps_its_mode_unless_another_is_chosen():
     earlier = fuse(frames[:2], mode="exposure")[2]
     torch.testing.assert_close(call("FIGD_FuseSources", image_a=frames[2:], sources=earlier)[0], fuse(frames, mode="exposure")[0])
     torch.testing.assert_close(fuse(frames[2:], sources=earlier)[0], frames.mean(0, keepdim=True))
-    assert "Mode 'infrared'" in call("FIGD_FuseSources", image_a=frames)[3]
+    assert "Mode 'exposure'" in report(frames[2:], mode="inherit", sources=earlier)
+    assert "Mode 'infrared'" in report(frames, mode="inherit")
+
+
+def test_a_list_is_fused_as_a_batch_is_and_a_bypassed_loader_is_left_out():
+    three, masks = picture(count=3), picture(5, count=3)[..., 0]
+    assert torch.equal(fuse([*three.split(1)], mask_a=[*masks.split(1)], mode=["blend"])[0], fuse(three, mask_a=masks)[0])
+    alone = fuse(None, three[:1])[2]
+    assert torch.equal(fuse(three[1:], sources=alone)[0], fuse(three)[0])
+    assert torch.equal(fuse(None, sources=fuse(three)[2])[0], fuse(three)[0])
 
 
 def test_sources_that_differ_a_little_in_aspect_are_fitted():
@@ -195,6 +263,9 @@ def test_one_masked_source_is_kept_and_its_gap_is_filled(mode):
 
 def test_inputs_that_do_nothing_are_reported():
     assert report(picture(count=2)) == "Mode 'blend'. Sources: 2."
+    assert "only one source" in report(PHOTO, mode="auto")
+    assert "'reference' and 'crop' did nothing" in report(PHOTO, OTHER, crop=True)
+    assert "do not seem to show the same view" in report(PHOTO, OTHER, "infrared")
     assert "'balance' did nothing" in report(picture(count=2), balance=0.8)
     assert "'mask_b' is the empty 64 x 64 mask" in report(PHOTO, OTHER, mask_b=torch.zeros(1, 64, 64))
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage
+from skimage import data
 
 from benchmarks import fusion_scenes as scenes
 from benchmarks.fusion_scenes import SHAKEN, STILL, psnr
@@ -14,6 +15,7 @@ from comfyui_figd.fusion import sources
 from comfyui_figd.fusion.alignment import PERSPECTIVE, register
 from comfyui_figd.fusion.warp import displacement, warp
 from fusion_kit import AS_GIVEN, OTHER, PHOTO, fuse, levels, report
+from tools.inprocess import call
 
 SHAPE = (240, 320)
 SCENE = scenes.scene("coffee", SHAPE)
@@ -57,6 +59,7 @@ def test_a_hand_held_bracket_comes_out_as_from_a_tripod_up_to_its_borders(order)
 
 def test_a_breathing_stack_comes_out_sharp_in_its_narrowest_view():
     frames, truth = scenes.stack([SCENE] * 7), scenes.saved(scenes.view(SCENE))
+    assert psnr(fuse(frames[[3, 0, 6, 1, 5, 2, 4]], mode="focus")[0], truth) > 37
     assert psnr(fuse(frames, mode="focus")[0], truth) > 37
     assert psnr(fuse(frames.flip(0), mode="focus")[0], truth) > 37
     assert psnr(fuse(frames, mode="focus", **AS_GIVEN)[0], truth) < 28
@@ -76,6 +79,95 @@ def test_a_thing_that_moves_through_a_bracket_comes_from_the_middle_frame():
     assert max(clean[scenes.under_thing(SCENE, right)].mean() for right in places) < 4
     assert max(ghostly[scenes.under_thing(SCENE, right)].mean() for right in places) > 20
     assert "comes from source 2" in report(frames, mode="exposure")
+
+
+def shot(lights, stops=(-2, 0, 2)):
+    """A bracket from a tripod, of one scene's light for each frame."""
+    return scenes.saved(*((light * 2.0**stop) ** (1 / 2.2) for light, stop in zip(lights, stops, strict=True)), noise=0.002)
+
+
+def spot(right, down=0.5):
+    return scenes.disc(SHAPE, down, right, 0.1)
+
+
+def under(right, down=0.5):
+    return scenes.disc(SHAPE, down, right, 0.08)[..., 0] == 1
+
+
+def test_a_dark_thing_that_moves_before_a_window_is_as_well_exposed_as_in_its_frame():
+    room = 0.03 + 0.1 * scenes.view(SCENE).clip(0, 1) ** 2.2
+    room[:100] *= 12
+    frames = shot([room + spot(right, 0.65) * ((0.005, 0.0005, 0.0005) - room) for right in (0.25, 0.5, 0.75)])
+    image = fuse(frames, mode="exposure", reference=2)[0]
+    assert image[0][under(0.5, 0.65)][:, 0].mean() >= frames[1][under(0.5, 0.65)][:, 0].mean()
+
+
+@pytest.mark.parametrize(("reference", "kept"), [(0, 0.25), (2, 0.5)], ids=["chosen", "the clipped frame"])
+def test_things_that_cross_a_ground_which_the_middle_frame_clips_leave_no_ghost(reference, kept):
+    ground = scenes.view(SCENE).clip(0, 1) ** 2.2
+    ground[60:180] = 1.5 + 0.3 * data.gravel()[:120, :320, None] / 255
+    frames = [ground + spot(right) * ((0.6, 0.3, 0.2) - ground) for right in (0.25, 0.5, 0.75)]
+    image = fuse(shot(frames), mode="exposure", reference=reference)[0]
+    error = levels(image, fuse(shot([ground + spot(kept) * ((0.6, 0.3, 0.2) - ground)] * 3), mode="exposure")[0])
+    assert max(error[under(right)].mean() for right in (0.25, 0.5, 0.75)) < 4
+
+
+def far_apart():
+    """Frames that moved by 35 pixels either way, and the middle one's view from a tripod."""
+    wide = scenes.bracket([scenes.scene("coffee", (240, 390))] * 3)
+    return torch.stack([frame[:, left : left + 320] for frame, left in zip(wide, (0, 35, 70), strict=True)]), wide[:, :, 35:355]
+
+
+def test_a_bracket_that_moved_far_has_clean_borders():
+    frames, still = far_apart()
+    error = levels(fuse(frames, mode="exposure")[0], fuse(still, mode="exposure")[0])
+    assert max(error[:, :35].mean(), error[:, -35:].mean()) < 3
+
+
+def test_reference_gives_the_view_and_crop_keeps_what_all_frames_show():
+    frames = far_apart()[0]
+    middle, last = (fuse(frames, mode="exposure", reference=number)[0] for number in (2, 3))
+    assert levels(middle[:, :, 70:285], last[:, :, 35:250]).mean() < 4
+    cropped, weights, fused = fuse(frames, mode="exposure", crop=True)
+    assert cropped.shape == weights.shape and cropped.shape[1:3] == pytest.approx((240, 250), abs=3)
+    views = [source.image_at(fused.size).mean(1).flatten() for source in fused.sources]
+    assert torch.stack([cropped.mean(3).flatten(), *views]).corrcoef()[0].min() > 0.85
+
+
+def test_a_chain_inherits_the_settings_that_it_leaves_alone():
+    frames = hand_held()
+    for settings in (AS_GIVEN, {"reference": 1, "crop": True}):
+        earlier = fuse(frames[:2], mode="exposure", **settings)[2]
+        chained = call("FIGD_FuseSources", image_a=frames[2:], sources=earlier)[0]
+        assert torch.equal(chained, fuse(frames, mode="exposure", **settings)[0])
+
+
+@pytest.mark.parametrize("bright", [True, False], ids=["on black", "on white"])
+def test_growing_blur_is_not_taken_for_a_zoom(bright):
+    thing = (0.55 + 0.45 * data.gravel()[:240, :320, None] / 255) ** 2.2 * (1 if bright else 0.05)
+    light = (ground := np.full(3, 0.004 if bright else 0.8)) + scenes.disc(SHAPE, 0.5, 0.5, 0.28) * (thing - ground)
+    frames = scenes.saved(
+        *(ndimage.gaussian_filter(light, blur, axes=(0, 1)) ** (1 / 2.2) for blur in (0, 3, 6, 10)), noise=0.004
+    )
+    image, _, _, text = call("FIGD_FuseSources", image_a=frames)
+    assert "aligned" not in text
+    assert ndimage.gaussian_filter(levels(image, frames[:1]), 2).max() < 5
+
+
+def test_dust_on_the_sensor_does_not_hold_a_stack_back():
+    frames, specks = scenes.stack([SCENE] * 4, breathing=0.01), np.zeros(SHAPE)
+    specks[tuple(np.random.default_rng(0).integers(SHAPE, size=(40, 2)).T)] = 8
+    dust = torch.from_numpy(1 - ndimage.gaussian_filter(specks, 1.7)).float()[..., None]
+    clean, dusty = (fuse(each, mode="focus")[2].sources[-1].homography for each in (frames, frames * dust))
+    assert displacement(clean, SHAPE) > 5
+    assert displacement(clean.inverse() @ dusty, SHAPE) < 0.5
+
+
+def test_clouds_that_drift_over_most_of_the_picture_do_not_move_the_landscape():
+    noise = np.random.default_rng(0).normal(size=(170, 400))
+    clouds = sum(ndimage.gaussian_filter(noise, sigma) * sigma**1.7 for sigma in (1, 2, 4, 8, 16))
+    skies = ((0.6 + 0.12 * clouds / clouds.std())[:, drift : drift + 368, None] * (0.85, 0.92, 1) for drift in (0, 4, 8))
+    assert "aligned" not in report(scenes.bracket([np.vstack([sky, SCENE[170:]]) for sky in skies]), mode="exposure")
 
 
 def test_a_soft_change_of_light_is_fused_and_not_replaced():

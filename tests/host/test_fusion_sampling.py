@@ -21,10 +21,7 @@ HALVES = {"mask_a": kit.left_half(128), "mask_b": 1 - kit.left_half(128)}
 class Pooling:
     """A VAE of Stable Diffusion's shape that takes no time."""
 
-    latent_channels, first_stage_model = 4, ()
-
-    def spacial_compression_decode(self):
-        return 8
+    latent_channels, latent_dim, first_stage_model = 4, 2, ()
 
     def encode(self, image):
         return F.avg_pool2d(F.pad(image, (0, 1)).movedim(-1, 1), 8)
@@ -212,3 +209,31 @@ def test_a_cut_out_over_a_ground_has_a_seam_to_heal():
     image, _, sources = fuse(PHOTO, OTHER, mask_a=kit.left_half(128))
     cut, healed = ((x[:, :, 64] - x[:, :, 63]).abs().mean() for x in (image, sampled(sources)))
     assert healed < 0.5 * cut
+
+
+class Misreporting(Pooling):
+    """As TAEF2 loaded as a VAE, whose real ratio is twice what it reports."""
+
+    def spacial_compression_decode(self):
+        return 4
+
+
+def test_a_vae_that_misreports_its_ratio_is_measured():
+    image, _, sources = fuse(PHOTO, OTHER)
+    latent = call("FIGD_JointSourceFusion", model=kit.pocket()[0], vae=Misreporting(), sources=sources)[1]
+    torch.testing.assert_close(call("FIGD_FusionDecode", samples=latent, vae=Misreporting(), sources=sources)[0], image)
+
+
+@pytest.mark.parametrize("mark", ["flow_map", "time_r_in"], ids=["FLUX 3", "Hunyuan"])
+def test_a_flow_map_is_asked_only_at_the_scheduled_levels(mark, monkeypatch):
+    model, on_schedule = as_flow(kit.pocket()[0]), []
+    monkeypatch.setattr(model.model.diffusion_model, mark, True, raising=False)
+
+    def watched(apply, given):
+        on_schedule.append(given["timestep"][0] in given["c"]["transformer_options"]["sample_sigmas"])
+        return apply(given["input"], given["timestep"], **given["c"])
+
+    model.set_model_unet_function_wrapper(watched)
+    image, _, sources = fuse(PHOTO, OTHER)
+    assert levels(sampled(sources, model, sampler={"steps": 4}), image).mean() < 1
+    assert on_schedule and all(on_schedule)

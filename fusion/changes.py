@@ -13,7 +13,7 @@ from .color import chroma
 from .drift import fit_drift, undo_drift, weighted_quantile
 from .flow import find_flow, stiffened
 from .pyramid import beyond_range, local_mean, size_of, smooth
-from .regions import distance_to, find_regions, grown, margin_of
+from .regions import closed, distance_to, find_regions, margin_of
 from .warp import IDENTITY, placed
 
 # A difference counts once it is a factor over a quantile of the pair's own. The first round's quantile is low, as it still
@@ -21,6 +21,7 @@ from .warp import IDENTITY, placed
 QUANTILES_AND_FACTORS = (0.75, 4.0), (0.95, 1.5)
 LEAST_CHANGE = 4 / 255  # JPEG and an autoencoder stay under this
 LEAST_EVIDENCE = 8e-4  # for find_regions: a spot 3% of the picture's side across, at twice the limit
+PLAINLY = 0.3  # a difference that would show as a double outline
 ALIKE = 0.2  # the likeness of detail with a correlation of 2/3
 # The mean drift of real edits reaches 0.06. More than this was asked for, and so is half of it if nothing else changed.
 MOST_DRIFT = 0.08
@@ -65,10 +66,10 @@ def _is_recolored(original: Tensor, edited: Tensor, trust: Tensor) -> bool:
 
 
 def _with_remnants(where: Tensor, original: Tensor, edited: Tensor, limit: float) -> Tensor:
-    """`where`, grown a little way over what differs at all, so that the seam cuts through no letter or outline."""
-    margin = margin_of(where)
-    differs = smooth((original - edited).abs().amax(1, keepdim=True)) > 2 * limit
-    return grown(where, differs & (distance_to(where) < 6 * margin), 2 * margin)
+    """`where` with what differs close to it, and with all that plainly differs from there on, so that the seam cuts no letter."""
+    margin, difference = margin_of(where), smooth((original - edited).abs().amax(1, keepdim=True))
+    differs = (difference > 2 * limit) & (distance_to(where) < 3 * margin) | (difference > PLAINLY)
+    return find_regions(closed(where | differs, margin), 2.0 * where, 0, 2 * margin)
 
 
 def find_changes(original: Tensor, edited: Tensor, shown: Tensor, sensitivity: float) -> Changes:

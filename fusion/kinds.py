@@ -20,6 +20,7 @@ PREVIEW_PIXELS = 2**14
 GREY = 0.01  # mean chroma over mean luma; a photograph of a grey street has ten times this
 # Grey frames of one camera correlate by 0.9 or more under a tone curve, and those of two sensors by 0.7 at most.
 SAME_TONES = 0.8
+IN_PLACE = 0.9  # frames that correlate so well as they are need no aligning to tell
 # Edges of unrelated photographs correlate by 0.05 at most, and those of infrared pairs by 0.08 to 0.6.
 SAME_EDGES = 0.06
 # Ratios of brightness: two thirds of a stop, which is more than a stack's flicker, and a quarter of one.
@@ -42,6 +43,8 @@ def _of_one_camera(darker: Tensor, brighter: Tensor) -> bool:
     if grey and colored:
         return False
     fixed, moving = lit_like(luma(darker), luma(brighter)), luma(brighter)
+    if _correlation(fixed, moving) > IN_PLACE:
+        return True
     found = register(fixed, moving, SIMILARITY)
     return found is not None and (not grey or _correlation(fixed, placed(moving, found.homography, size_of(fixed))) > SAME_TONES)
 
@@ -68,7 +71,7 @@ def _bracket_or_stack(frames: Sequence[Source], small: Size) -> str | None:
     ratio = float((brightest / darkest).median())
     if ratio > BRACKETED:
         return "exposure"
-    least, most = torch.stack([sharpness(frame) for frame in frames]).aminmax(dim=0)
+    least, most = torch.stack([sharpness(frame) for frame in frames[:: 1 + len(frames) // 4]]).aminmax(dim=0)
     return "focus" if (most - least).quantile(0.9) > REFOCUSED else "exposure" if ratio > LEAST_BRACKETED else None
 
 

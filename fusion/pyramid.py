@@ -38,7 +38,7 @@ def halve(image: Tensor, times: int = 1) -> Tensor:
 
 def shrink(image: Tensor, size: Size) -> Tensor:
     """An antialiased resize that is quick on a much larger picture."""
-    while image.shape[2] >= 4 * size[0] and image.shape[3] >= 4 * size[1]:
+    while image.shape[2] >= 3 * size[0] and image.shape[3] >= 3 * size[1]:
         image = halve(image)
     return stretch(image, size)
 

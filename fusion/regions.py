@@ -13,18 +13,20 @@ def margin_of(image: Tensor) -> float:
     return max(1.0, MARGIN * image.shape[2:].numel() ** 0.5)
 
 
-def _distance(region: np.ndarray) -> np.ndarray:
+def distance_to(region: Tensor) -> Tensor:
     """From each pixel to the nearest of `region`."""
-    return ndimage.distance_transform_edt(~region) if region.any() else np.full(region.shape, np.inf)
+    if not region.any():
+        return torch.full(region.shape, torch.inf)
+    return torch.from_numpy(ndimage.distance_transform_edt(~region[0, 0].numpy())).float()[None, None]
 
 
-def _closed(region: np.ndarray, radius: float) -> Tensor:
+def closed(region: Tensor, radius: float) -> Tensor:
     """Without cracks narrower than twice `radius`, or small holes, where a thing happens to match its ground."""
-    if region.any():
-        region = _distance(_distance(region) > radius) > radius
-        holes, _ = ndimage.label(~region)
-        region |= (np.bincount(holes.ravel()) < (6 * radius) ** 2)[holes]
-    return torch.from_numpy(region)[None, None]
+    if not region.any():
+        return region
+    solid = distance_to(distance_to(region) > radius) > radius
+    holes, _ = ndimage.label(~solid[0, 0].numpy())
+    return solid | torch.from_numpy((np.bincount(holes.ravel()) < (6 * radius) ** 2)[holes])
 
 
 def find_regions(candidates: Tensor, evidence: Tensor, least: float, radius: float) -> Tensor:
@@ -34,16 +36,7 @@ def find_regions(candidates: Tensor, evidence: Tensor, least: float, radius: flo
     """
     areas, _ = ndimage.label(candidates[0, 0].numpy(), np.ones((3, 3)))
     excess = ((evidence - 1).clamp(min=0) * candidates).square().flatten().numpy()
-    return _closed((np.bincount(areas.ravel(), excess) > least * areas.size)[areas], radius)
-
-
-def grown(region: Tensor, allowed: Tensor, radius: float) -> Tensor:
-    """`region` with all of `allowed` that is connected to it, closed by `radius`."""
-    return _closed(ndimage.binary_propagation(region[0, 0].numpy(), mask=allowed[0, 0].numpy()), radius)
-
-
-def distance_to(region: Tensor) -> Tensor:
-    return torch.from_numpy(_distance(region[0, 0].numpy())).float()[None, None]
+    return closed(torch.from_numpy((np.bincount(areas.ravel(), excess) > least * areas.size)[areas])[None, None], radius)
 
 
 def feather(region: Tensor, margin: float, width: float) -> Tensor:

@@ -127,7 +127,7 @@ def _best_exposed(series: Series, progress: Progress) -> int:
         moved |= find_motion(darker, brighter, shown, True)
     if moved.float().mean() < LEAST_MOVED:
         return series.reference
-    for frame in progress.part(1, 1).over(series.frames, len(series.frames)):
+    for frame in series.frames:
         peak = frame.image_at(small).amax(1, keepdim=True)[moved]
         # White counts double, as nothing can be got back from it.
         losses.append(float(torch.where(peak > CLIPPED, 2, 1 - peak / SHADOW).clamp(min=0).mean()))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..imaging.color import luma
+from .progress import pulse
 from .warp import STRIP_PIXELS
 
 
@@ -16,6 +17,7 @@ def by_strips(operation: Callable[..., Tensor], image: Tensor, *planes: Tensor) 
     """
     result, rows = torch.empty_like(image, memory_format=torch.channels_last), max(1, STRIP_PIXELS // image.shape[3])
     for out, *strips in zip(*(x.split(rows, 2) for x in (result, image, *planes)), strict=True):
+        pulse()
         out.copy_(operation(*strips))
     return result
 

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..imaging.resample import Size, scaled, stretch
+from .progress import pulse
 
 
 def size_of(image: Tensor) -> Size:
@@ -12,6 +13,7 @@ def size_of(image: Tensor) -> Size:
 
 
 def _bilinear(image: Tensor, size: Size) -> Tensor:
+    pulse()
     # On one thread torch would interleave three planar channels first, which takes longer than the resize.
     if image.is_contiguous():
         return F.interpolate(image.flatten(0, 1)[:, None], size, mode="bilinear").unflatten(0, image.shape[:2])[:, :, 0]
@@ -25,6 +27,7 @@ def _half(image: Tensor) -> Size:
 def reduce(image: Tensor, times: int = 1) -> Tensor:
     """Half the size, rounded up, `times` times. On even sides the filter is the binomial [1, 3, 3, 1] / 8."""
     for _ in range(times):
+        pulse()
         image = stretch(image, _half(image))
     return image
 

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..imaging.resample import Size
+from .progress import pulse
 from .pyramid import expand, shrink
 
 IDENTITY = torch.eye(3)
@@ -39,6 +40,7 @@ def warp(image: Tensor, homography: Tensor, size: Size, flow: Tensor | None = No
     x, y = centres(size[1]), centres(size[0])[:, None]
     shifts = None if flow is None else expand(flow, result)[0]
     for strip in (slice(top, top + rows) for top in range(0, size[0], rows)):
+        pulse()
         places = (x, y[strip]) if shifts is None else (x + shifts[0, strip], y[strip] + shifts[1, strip])
         grid = project(homography, *places)[None]
         result[:, :, strip] = F.grid_sample(image, grid, "bicubic", "reflection", align_corners=False).clamp_(0, 1)

@@ -9,7 +9,7 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..fusion.edits import merge_edit
-from ..fusion.progress import Progress
+from ..fusion.progress import Progress, pulse, reporting
 from ..fusion.sources import MODES, Fused, Settings, Source, fuse
 from ..host.progress import show_progress
 from ..host.results import Result, show
@@ -28,7 +28,7 @@ SEEN = {
 }
 TAKE = ("everything", "colour only")
 # Peak memory beyond the inputs, in bytes for each pixel of the result. Each further edit of a batch adds its outputs.
-FUSING_BYTES, MERGING_BYTES, EDIT_BYTES = 120, 60, 32
+FUSING_BYTES, MERGING_BYTES, EDIT_BYTES = 120, 50, 32
 
 
 def _empty_masks(**masks: Tensor | None) -> list[str]:
@@ -54,7 +54,8 @@ def _sources(batches: Sequence[Tensor], mask_batches: Sequence[Tensor], letter: 
     if len(masks) not in (0, 1, len(images)):
         raise ValueError(f"'{mask_name}' holds {len(masks)} masks for {len(images)} pictures. Give one mask, or one for each.")
     mask = None
-    for index, image in enumerate(Progress(show_progress, 0, 0).over(images, len(images))):
+    for index, image in enumerate(images):
+        pulse()
         color, alpha = to_image(image, image_name)
         mask = to_mask(masks[index], mask_name) if index < len(masks) else mask
         mask = None if mask is None else per_image(mask, color, mask_name)
@@ -162,6 +163,7 @@ class FuseSources(Node):
         return super().execute(**inputs)
 
     @classmethod
+    @reporting(show_progress)
     def run(
         cls,
         balance: float,
@@ -181,7 +183,7 @@ class FuseSources(Node):
             warnings.append("'balance' did nothing: it weighs 'image_a' against 'image_b', which is not connected.")
         given = [*_sources(image_a, mask_a, "a", 2 - 2 * balance), *_sources(image_b, mask_b, "b", 2 * balance)]
         asked = _inherited(Settings(**settings), sources.settings if sources else None)
-        fused = fuse([*(sources.sources if sources else ()), *given], asked, Progress(show_progress))
+        fused = fuse([*(sources.sources if sources else ()), *given], asked, Progress())
         seen = f", for {SEEN[fused.mode]}" if asked.mode == AUTO else ""
         done = f"Mode '{fused.mode}'{seen}. Sources: {len(fused.sources)}."
         report = _report([done, *fused.notes], [*warnings, *fused.warnings])
@@ -220,6 +222,7 @@ class MergeEdit(Node):
         ]
 
     @classmethod
+    @reporting(show_progress)
     def run(cls, original: Tensor, edited: Tensor, sensitivity: float, take: str, mask: Tensor | None = None) -> tuple[Any, ...]:
         check_room((original.shape[1], original.shape[2]), MERGING_BYTES + EDIT_BYTES * (len(edited) - 1))
         (originals, alpha), edits = to_image(original, "original"), to_image(edited, "edited")[0]
@@ -232,7 +235,7 @@ class MergeEdit(Node):
                 raise ValueError("'mask' is empty. Paint where the edit is, or disconnect it and the edit will be found.")
         merged = []
         for k in range(len(edits)):
-            progress = Progress(show_progress).part(k / len(edits), (k + 1) / len(edits))
+            progress = Progress(k / len(edits), (k + 1) / len(edits))
             painted = None if masks is None else masks[k, None]
             merged.append(merge_edit(originals[k, None], edits[k, None], painted, sensitivity, take != TAKE[0], progress))
         warnings = dict.fromkeys(warning for each in merged for warning in each.warnings)

@@ -83,9 +83,8 @@ def find_changes(original: Tensor, edited: Tensor, shown: Tensor, sensitivity: f
         drift = fit_drift(bent, original, trust)
         corrected, drifted = undo_drift(bent, drift), undo_drift(original, fit_drift(original, bent, trust))
         # Drift that clips a colour can be redone but not undone, so both ways are tried.
-        difference = (
-            _difference(original, corrected, likeness, trust).minimum(_difference(drifted, bent, likeness, trust)) * shown
-        )
+        undone, redone = _difference(original, corrected, likeness, trust), _difference(drifted, bent, likeness, trust)
+        difference = undone.minimum(redone) * shown
         noise = factor * float(weighted_quantile(difference, trust, quantile))
         drift_size = _mean((corrected - bent).abs().amax(1, keepdim=True), trust)
         # A strong drift that the map fits badly leaves patches of nearly its own size.
@@ -97,7 +96,8 @@ def find_changes(original: Tensor, edited: Tensor, shown: Tensor, sensitivity: f
     limit *= strictness
     where = find_regions(difference > limit, difference / limit, LEAST_EVIDENCE, 2 * margin)
     regraded = drift_size > MOST_DRIFT / (1 if share else 2) or _is_recolored(original, bent, trust)
-    flow = stiffened(flow, likeness * shown * (distance_to(where) > 2 * margin))
-    where = _with_remnants(where, original, undo_drift(placed(edited, IDENTITY, size, flow), drift), limit)
+    stiff = stiffened(flow, likeness * shown * (distance_to(where) > 2 * margin))
+    where = _with_remnants(where, original, undo_drift(placed(edited, IDENTITY, size, stiff), drift), limit)
     # If nothing stands out in a noisy pair, the edit may be hidden in the noise.
-    return Changes(where, regraded or noise * (share or 1) > REDRAWN * strictness or bool(where[shown > 0].all()), flow, drift)
+    redrawn = noise * (share or 1) > REDRAWN * strictness
+    return Changes(where, regraded or redrawn or bool(where[shown > 0].all()), stiff, drift)

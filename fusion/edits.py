@@ -49,7 +49,7 @@ def _alignment(original: Tensor, edited: Tensor) -> Alignment | None:
 
 def _softened(mask: Tensor, small: Size) -> Tensor:
     """A painted mask that fades toward its edge from the inside, and sooner if it is thin."""
-    outside = shrink(mask, small) < 0.5
+    outside = shrink(mask, small) < 0.05
     width = min(2 * margin_of(outside), float(distance_to(outside).max()) / 3)
     return mask if width < 1 else mask * expand(1 - feather(outside, 0, width), mask)
 
@@ -104,7 +104,7 @@ def merge_edit(
     else:
         # A change that runs to the edit's edge goes on over the strip beyond it, where the edit is mirrored.
         taken = feather(fill(changes.where.float(), shown) > 0.5, margin / 2, 2 * margin)
-        unchanged = (1 - taken) * shown
+        unchanged = (1 - taken) * shown * (1 if mask is None else shrink(mask, small) < 0.01)
         correction = _in_original_colors(small_original, small_edited, changes.drift, unchanged)
         grain = missing_grain(original, edited, unchanged)
         edited = expand(correction, original).add_(edited).add_(0 if grain is None else grain).clamp_(0, 1)

@@ -1,5 +1,6 @@
 """Making a frame agree with its neighbour, the guide: where something moved, and where aligning left it no content."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,10 +10,11 @@ from torch import Tensor
 
 from .drift import seam_correction
 from .motion import find_motion
+from .progress import pulse
 from .pyramid import expand, size_of, thumbnail
 from .regions import feather, margin_of
 from .tone import CLIPPED, apply_curve, fit_curve
-from .warp import IDENTITY, centres, footprint
+from .warp import IDENTITY, STRIP_PIXELS, centres, footprint
 
 COMPARED_PIXELS = 2**18
 
@@ -21,6 +23,9 @@ COMPARED_PIXELS = 2**18
 class Frame:
     image: Tensor  # (1, 3, H, W), aligned
     mask: Tensor  # (1, 1, H, W) or (1, 1, 1, 1)
+
+    def at(self, pixels: Tensor) -> Tensor:
+        return self.image.flatten(2)[..., pixels]
 
     @cached_property
     def small(self) -> Tensor:
@@ -40,20 +45,24 @@ def _exposed(image: Tensor, curve: Tensor) -> Tensor:
     return torch.where(gain < 1, gain * image, apply_curve(image, curve))
 
 
-def _reexposed(guide: Frame, frame: Frame, pixels: Tensor, still: Tensor) -> Tensor:
-    """(1, 3, N): the guide at the flat indices `pixels`, as `frame` would have shown it. `still` is at the small size.
+def _reexposing(guide: Frame, frame: Frame, still: Tensor) -> Callable[[Tensor], Tensor]:
+    """What takes flat indices (N,) to the guide's pixels there (1, 3, N), as `frame` would have shown them.
 
-    What the tone curve misses around those places is carried into them. So where the guide is clipped, they get the tone that
-    `frame` has nearby, and no pale patch.
+    What the tone curve misses in the small mask `still` is carried on beyond it. So where the guide is clipped, the pixels get
+    the tone that `frame` has nearby, and make no pale patch.
     """
     curve = fit_curve(guide.small.clamp(max=CLIPPED), frame.small, still)
-    correction = seam_correction(_exposed(guide.small, curve), frame.small, still.float())
+    corrections = seam_correction(_exposed(guide.small, curve), frame.small, still.float())
     height, width = size_of(frame.image)
-    places = torch.stack([centres(width)[pixels % width], centres(height)[pixels // width]], -1)
-    correction = F.grid_sample(correction, places[None, None], padding_mode="border", align_corners=False)[:, :, 0]
-    expected = _exposed(guide.image.flatten(2)[..., pixels], curve)
-    # What is clipped must stay so, or it would pass for a true colour.
-    return (expected + correction * ((1 - expected) / (1 - CLIPPED)).clamp(max=1)).clamp(0, 1)
+
+    def reexposed(pixels: Tensor) -> Tensor:
+        places = torch.stack([centres(width)[pixels % width], centres(height)[pixels // width]], -1)
+        correction = F.grid_sample(corrections, places[None, None], padding_mode="border", align_corners=False)[:, :, 0]
+        expected = _exposed(guide.at(pixels), curve)
+        # What is clipped must stay so, or it would pass for a true colour.
+        return (expected + correction * ((1 - expected) / (1 - CLIPPED)).clamp(max=1)).clamp(0, 1)
+
+    return reexposed
 
 
 def reconciled(frame: Frame, guide: Frame, homography: Tensor, bracket: bool, deghost: bool) -> tuple[Frame, float]:
@@ -70,14 +79,12 @@ def reconciled(frame: Frame, guide: Frame, homography: Tensor, bracket: bool, de
     margin = margin_of(moved)
     replaced = feather(outside, 0, margin).maximum(feather(moved, margin, 2 * margin) * guide.usable)
     still = compared & (replaced < 1)
-    # Usually a small part of the picture, so only those pixels are worked on.
-    replaced = expand(replaced, frame.image).flatten()
-    pixels = replaced.nonzero()[:, 0]
-    if bracket:
-        guided = _reexposed(guide, frame, pixels, still if still.any() else compared)
-    else:
-        guided = guide.image.flatten(2)[..., pixels]
+    guided = _reexposing(guide, frame, still if still.any() else compared) if bracket else guide.at
     # A frame that was not warped may still be the user's own picture.
     image = frame.image.clone() if homography is IDENTITY else frame.image
-    image.flatten(2).index_copy_(2, pixels, image.flatten(2)[..., pixels].lerp(guided, replaced[pixels]))
+    # Usually a small part of the picture, so only those pixels are worked on.
+    replaced = expand(replaced, image).flatten()
+    for pixels in replaced.nonzero()[:, 0].split(STRIP_PIXELS):
+        pulse()
+        image.flatten(2).index_copy_(2, pixels, frame.at(pixels).lerp(guided(pixels), replaced[pixels]))
     return Frame(image, frame.mask), float(moved.float().mean())

@@ -17,8 +17,8 @@ from .tone import lit_like
 from .warp import placed
 
 PREVIEW_PIXELS = 2**14
-GREY = 0.01  # mean chroma over mean luma; a photograph of a grey street has ten times this
-# Grey frames of one camera correlate by 0.9 or more under a tone curve, and those of two sensors by 0.7 at most.
+GREY = 0.01  # mean chroma over mean luma; a photograph of a grey street has several times this
+# Aligned grey frames of one camera correlate by more than this under a tone curve. Those of two sensors reach 0.7.
 SAME_TONES = 0.8
 IN_PLACE = 0.9  # frames that correlate so well as they are need no aligning to tell
 # Edges of unrelated photographs correlate by 0.05 at most, and those of infrared pairs by 0.08 to 0.6.

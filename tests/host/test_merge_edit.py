@@ -124,6 +124,10 @@ def test_a_faint_change_is_taken_unless_sensitivity_is_lowered():
     edited = as_edited(SCENE - 0.05 * DISC * (SCENE > 0.05), MODEL_SHAPE)
     assert merge(edited)[1][0][INSIDE].mean() > 0.9
     assert not merge(edited, sensitivity=0.1)[1].any()
+    painted = merge(edited, sensitivity=0.1, mask=torch.from_numpy(ndimage.binary_dilation(INSIDE, iterations=12)).float()[None])[
+        0
+    ]
+    assert (ORIGINAL - painted)[0][INSIDE].mean() > 0.03
 
 
 def test_a_thin_line_is_taken():

@@ -18,14 +18,14 @@ def _three_frames(mode: str, *titles: str) -> list[Link]:
 def exposure_bracket() -> list[Link]:
     """One picture from a hand-held bracket
     Load a *Dark frame*, a *Middle frame* and a *Bright frame*, and run. Shake is undone, and what moved is taken from one frame.
-    For two frames, bypass a loader. For more, open the template *frames_from_a_folder*."""
+    For two frames, bypass a loader. For more, open the template for a folder of frames."""
     return _three_frames("exposure", "Dark frame", "Middle frame", "Bright frame")
 
 
 def focus_stack() -> list[Link]:
     """One sharp picture from a focus stack
     Load a *Near frame*, a *Middle frame* and a *Far frame*, and run. Shake and focus breathing are undone.
-    For two frames, bypass a loader. For more, open the template *frames_from_a_folder*."""
+    For two frames, bypass a loader. For more, open the template for a folder of frames."""
     return _three_frames("focus", "Near frame", "Middle frame", "Far frame")
 
 

@@ -29,7 +29,7 @@ def _saved(schema: dict[str, Any], made: Node, number: int) -> dict[str, Any]:
         widgets.append(values[name])
         if settings and settings[0].get("control_after_generate"):
             widgets.append("fixed")
-    if made.kind.startswith("LoadImage"):
+    if made.kind in ("LoadImage", "LoadImageMask"):
         widgets.append("image")  # the upload button
     outputs = [
         {"name": name, "type": kind, "links": []} for name, kind in zip(schema["output_name"], schema["output"], strict=True)

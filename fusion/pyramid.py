@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .resample import Size, scaled, stretch
+from ..imaging.resample import Size, scaled, stretch
+from .progress import pulse
 
 
 def size_of(image: Tensor) -> Size:
@@ -12,6 +13,7 @@ def size_of(image: Tensor) -> Size:
 
 
 def _bilinear(image: Tensor, size: Size) -> Tensor:
+    pulse()
     # On one thread torch would interleave three planar channels first, which takes longer than the resize.
     if image.is_contiguous():
         return F.interpolate(image.flatten(0, 1)[:, None], size, mode="bilinear").unflatten(0, image.shape[:2])[:, :, 0]
@@ -25,6 +27,7 @@ def _half(image: Tensor) -> Size:
 def reduce(image: Tensor, times: int = 1) -> Tensor:
     """Half the size, rounded up, `times` times. On even sides the filter is the binomial [1, 3, 3, 1] / 8."""
     for _ in range(times):
+        pulse()
         image = stretch(image, _half(image))
     return image
 
@@ -38,7 +41,7 @@ def halve(image: Tensor, times: int = 1) -> Tensor:
 
 def shrink(image: Tensor, size: Size) -> Tensor:
     """An antialiased resize that is quick on a much larger picture."""
-    while image.shape[2] >= 4 * size[0] and image.shape[3] >= 4 * size[1]:
+    while image.shape[2] >= 3 * size[0] and image.shape[3] >= 3 * size[1]:
         image = halve(image)
     return stretch(image, size)
 
@@ -82,3 +85,17 @@ def local_range(image: Tensor) -> Tensor:
     padded = F.pad(image, (1, 1, 1, 1), mode="replicate")
     around = torch.stack([image, padded[..., 1:-1, :-2], padded[..., 1:-1, 2:], padded[..., :-2, 1:-1], padded[..., 2:, 1:-1]])
     return around.amax(0) - around.amin(0)
+
+
+def _greatest(image: Tensor, radius: int) -> Tensor:
+    """The largest value within `radius` pixels along both axes. It is several times as quick as torch's pooling."""
+    for _ in range(radius):
+        image = F.pad(image, (1, 1, 1, 1), mode="replicate")
+        image = image[..., :-2, :].maximum(image[..., 2:, :]).maximum(image[..., 1:-1, :])
+        image = image[..., :-2].maximum(image[..., 2:]).maximum(image[..., 1:-1])
+    return image
+
+
+def beyond_range(image: Tensor, other: Tensor, radius: int) -> Tensor:
+    """How far each value of `image` lies outside the values that `other` has within `radius` pixels."""
+    return (image - _greatest(other, radius)).maximum(-_greatest(-other, radius) - image).clamp(min=0)

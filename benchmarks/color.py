@@ -1,5 +1,8 @@
 """Palette, Snap to Palette, Keep Colours and Restoration at their defaults, each beside the cheapest thing to do instead."""
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import cycle, islice
 from typing import Any
 
 import torch
@@ -8,47 +11,101 @@ from torch import Tensor
 
 from tools import pictures
 from tools.inprocess import pack
+from tools.layout import DATA
 
 from . import judges
-from .color_judge import color_errors, drift, shares_found, specks
+from .bench import seconds
+from .color_judge import Verdict, color_errors, drift, judge
 from .studio import Studio, main, planes, table
-from .style_judge import subject_probability
-from .subjects import MODELS, generated, photograph
+from .subjects import drawing, generated, photograph
 
 BRANDS = (
-    "#264653 40%, #2a9d8f 20%, #e9c46a 20%, #e76f51 20%",
-    "#0a1f44 45%, #ff6b57 25%, #fff4e6 30%",
-    "#1b1b1e, #5b2a86, #d7263d, #1b998b, #f4b942, #f7f7f2",
+    "#264653, #2a9d8f, #e9c46a, #e76f51",
+    "#0a2342, #d72638, #f4f4f9, #3f88c5",
+    "#1b1b1e, #5b2a86, #1b998b, #f4b942, #f7f7f2",
+)
+# Paths under the evaluation files, or scikit-image's names. The defaults were chosen without the last four.
+PHOTOGRAPHS = (
+    *(f"portraits/{name}.jpg" for name in ("female_93", "male_93", "female_94", "male_94")),
+    *("coffee", "chelsea", "rocket", "astronaut"),
+    *(
+        "portraits/female_95.jpg",
+        "portraits/male_95.jpg",
+        "edits/things_removed/original.jpg",
+        "edits/day_to_night/original.jpg",
+    ),
 )
 
 
 def _mean(rows: list[list[Any]]) -> Tensor:
-    return torch.tensor(rows).mean(0)
+    return torch.tensor(rows).nanmean(0)
 
 
-def palette(studio: Studio) -> None:
-    """Each picture gets one of the brands, in turn."""
-    for model in studio.arguments.models:
-        figures: dict[str, list[list[Any]]] = {}
-        shown = []
-        for number in studio.arguments.pictures:
-            subject, brand = MODELS[model](studio, number), BRANDS[number % len(BRANDS)]
-            colors, shares = pack("imaging.color_text").parse_colors(brand)
-            energies = {look: studio.call("FIGD_PaletteEnergy", colors=brand, look=look)[0] for look in ("natural", "flat")}
-            made = {"unguided": subject.picture()} | {look: subject.picture(energy) for look, energy in energies.items()}
-            for label in ("unguided", "flat"):
-                snapped = studio.call("FIGD_SnapPalette", image=made[label], energy=energies["flat"])[0]
-                made[f"{label}, snapped"] = studio.fetch(snapped)
-            for label, image in made.items():
-                errors, off = color_errors(image, colors), 100 * (shares_found(image, colors) - shares).abs().max()
-                likely = subject_probability(planes(image), subject.word)
-                figures.setdefault(label, []).append(
-                    [errors.mean(), likely, off, (errors < 2).float().mean(), specks(image, colors)]
-                )
-            shown.append(list(made.values()))
-        header = [model, "CIEDE2000", "Subject", "Worst share, points off", "Within 2", "Specks", "Worst share of all"]
-        table(header, [[label, *_mean(rows), torch.tensor(rows)[:, 2].max()] for label, rows in figures.items()])
-        pictures.sheet(list(figures), shown, studio.out / f"palette-{model}.jpg", 256)
+def _photographs(studio: Studio) -> Iterator[tuple[Tensor, str, Tensor]]:
+    """Each with one of the brands, in turn, and its colours."""
+    for name, brand in zip(PHOTOGRAPHS, cycle(BRANDS)):
+        image = pictures.as_tensor(DATA / name if "/" in name else pictures.sample(name), studio.size)
+        yield image, brand, pack("imaging.color_text").parse_colors(brand)[0]
+
+
+def natural(studio: Studio) -> None:
+    """Beside a plain colour transfer to the palette's swatch."""
+    faces, detector = pack("imaging.faces"), studio.network("yunet_final.pth")
+    figures: dict[str, list[list[Any]]] = {}
+    shown = []
+    for seed, (image, brand, colors) in enumerate(_photographs(studio)):
+        energy, swatch = studio.call("FIGD_PaletteEnergy", colors=brand, detector=detector)
+        blind = pack("energies.palette").palette(colors, torch.ones(len(colors)), held=torch.zeros(len(colors), dtype=torch.bool))
+        subject = drawing(studio, image, "", seed)
+        made = {
+            "colour transfer": (_transferred(image, swatch), image),
+            "Paint Image": (studio.call("FIGD_PaintImage", image=image, energy=energy)[0], image),
+            "with no detector": (studio.call("FIGD_PaintImage", image=image, energy=[blind.as_dict()])[0], image),
+            "sampler, 20 steps": (subject.picture(energy, steps=20), subject.picture()),
+        }
+        found = faces.ovals(faces.face_boxes(detector.part("faces"), planes(image)), planes(image), 0.9)[0, 0] > 0.9
+        for label, (result, original) in made.items():
+            figures.setdefault(label, []).append(list(judge(result, original, colors, found)))
+        shown.append([image, *(result for result, _ in made.values())])
+    rows = [
+        [label + part, *(f"{v:.3f}" for v in _mean(each[first:]))]
+        for label, each in figures.items()
+        for part, first in (("", 0), (", held out", -4))
+    ]
+    table(["Natural", *Verdict._fields], rows)
+    pictures.sheet(["photograph", *figures], shown, studio.out / "natural.jpg", studio.size)
+
+
+def flat(studio: Studio) -> None:
+    cases = {
+        "photo": [(drawing(studio, image, "", 0), brand) for image, brand, _ in islice(_photographs(studio), 0, None, 2)],
+        "pocket": list(zip((generated(studio, number) for number in studio.arguments.pictures), cycle(BRANDS))),
+    }
+    rows, shown = [], []
+    for model, each in cases.items():
+        figures = []
+        for subject, brand in each:
+            energy, colors = (
+                studio.call("FIGD_PaletteEnergy", colors=brand, look="flat")[0],
+                pack("imaging.color_text").parse_colors(brand)[0],
+            )
+            made = subject.picture(energy)
+            snapped = studio.fetch(studio.call("FIGD_SnapPalette", image=made, energy=energy)[0])
+            figures.append([color_errors(made, colors).mean(), (color_errors(snapped, colors) < 2).float().mean()])
+            shown.append([made, snapped])
+        rows.append([model, *_mean(figures)])
+    table(["Flat", "CIEDE2000", "Within 2, after Snap"], rows)
+    pictures.sheet(["flat", "snapped"], shown, studio.out / "flat.jpg", 256)
+
+
+def large(studio: Studio) -> None:
+    """Paint Image at 12 megapixels: CPU seconds of a first and a second run."""
+    image = pictures.as_tensor(DATA / PHOTOGRAPHS[0], 4032, 3024)
+    rows = []
+    for look in ("natural", "flat"):
+        energy = studio.call("FIGD_PaletteEnergy", colors=BRANDS[0], look=look, detector=studio.network("yunet_final.pth"))[0]
+        rows.append([look, *(seconds(partial(studio.call, "FIGD_PaintImage", image=image, energy=energy)) for _ in range(2))])
+    table(["Look", "First", "Second"], rows)
 
 
 def _transferred(image: Tensor, original: Tensor) -> Tensor:
@@ -125,7 +182,6 @@ def restoration(studio: Studio) -> None:
 if __name__ == "__main__":
     main(
         __doc__,
-        {part.__name__: part for part in (palette, keep, restoration)},
+        {part.__name__: part for part in (natural, flat, large, keep, restoration)},
         pictures={"type": int, "nargs": "+", "default": range(6), "help": "which of the eight"},
-        models={"nargs": "+", "default": list(MODELS)},
     )

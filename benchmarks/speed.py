@@ -56,6 +56,9 @@ class Race:
 
 def style(race: Race) -> None:
     race.guided("Style", partial(energy, "Style"))
+
+
+def style_no_tiny(race: Race) -> None:
     race.guided("Style, no tiny decoder", partial(energy, "Style"), options=call("FIGD_Options", decoder="full")[0])
 
 
@@ -69,9 +72,12 @@ def stack(race: Race) -> None:
 
 
 def no_tiny(race: Race) -> None:
-    """A correction and a nudge, for a user who has no tiny decoder."""
-    for kind in ("Palette", "Sketch"):
-        race.guided(f"{kind}, no tiny decoder", partial(energy, kind), options=call("FIGD_Options", decoder="full")[0])
+    """A nudge, for a user who has no tiny decoder."""
+    race.guided("Sketch, no tiny decoder", partial(energy, "Sketch"), options=call("FIGD_Options", decoder="full")[0])
+
+
+def palette_no_tiny(race: Race) -> None:
+    race.guided("Palette, no tiny decoder", partial(energy, "Palette"), options=call("FIGD_Options", decoder="full")[0])
 
 
 def stock(race: Race) -> None:
@@ -113,10 +119,12 @@ def freedom_parts(race: Race) -> None:
 
 
 GROUPS: dict[str, Callable[[Race], None]] = {
-    **{group.__name__: group for group in (style, energies, stack, no_tiny, stock, freedom_parts)},
+    **{
+        group.__name__: group for group in (style, style_no_tiny, palette_no_tiny, energies, stack, no_tiny, stock, freedom_parts)
+    },
     **{method: partial(_as_published, method) for method in ("freedom", "mpgd", "lgd_mc")},
 }
-ON_CPU = ["sd15:style,energies,stock,freedom_parts"]
+ON_CPU = ["sd15:style,style_no_tiny,palette_no_tiny,energies,stock,freedom_parts"]
 ON_GPU = ["sd15:style,energies,stack,no_tiny,mpgd,freedom,freedom_parts", "sdxl:style,energies,stack,no_tiny", "flux:style"]
 
 

@@ -1,6 +1,5 @@
 """The pictures that Style and Palette are judged on: photographs through the photo model, and the pocket model's own."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -42,14 +41,18 @@ class Subject(NamedTuple):
         return self.studio.fetch(self.studio.call("VAEDecode", samples=self.latent(energy, **inputs), vae=self.vae)[0])
 
 
-def photograph(studio: Studio, number: int, size: Sequence[int] = ()) -> Subject:
-    """The photo model at 4 steps, with a VAE that has no backward pass. `size` is (width, height)."""
+def photograph(studio: Studio, number: int, vae: Any = None) -> Subject:
+    """The photo model at 4 steps, by default with a VAE that has no backward pass."""
     word, name = PHOTOGRAPHS[number]
     source = DATA / "faces" / f"{name}.jpg" if "male" in name else pictures.sample(name)
-    image = pictures.as_tensor(source, *(size or [studio.size]))
-    model, vae, latent, text = studio.call("PhotoModel", image=image, differentiable=False)
+    return drawing(studio, pictures.as_tensor(source, studio.size), word, number, vae)
+
+
+def drawing(studio: Studio, image: Tensor, word: str, seed: int, vae: Any = None) -> Subject:
+    """The photo model, set to draw `image`."""
+    model, vae, latent, text = studio.call("PhotoModel", image=image, differentiable=False, vae=vae)
     inputs = {"model": model, "positive": text, "negative": text, "latent_image": latent, "cfg": 1.0, "steps": 4}
-    return Subject(word, inputs | {"sampler_name": "euler", "scheduler": "simple", "seed": number}, vae, studio)
+    return Subject(word, inputs | {"sampler_name": "euler", "scheduler": "simple", "seed": seed}, vae, studio)
 
 
 def generated(studio: Studio, number: int) -> Subject:

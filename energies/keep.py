@@ -38,6 +38,11 @@ def keep_colors(reference: Reference | None, kept: str, scale: float) -> Term:
                 "Keep Colours Energy has no picture to keep: the latent is empty, or is an unguided sampler's unfinished one. "
                 "Give the sampler an encoded picture, or connect one to this energy's 'image'."
             )
+        if not canvas.start().keep.any():
+            raise ValueError(
+                "Keep Colours Energy cannot see the picture's true colours: the latent was upscaled by 'bislerp', or is all "
+                "inpainting fill. Connect the picture to this energy's 'image'."
+            )
         return canvas.start()
 
     def bind(canvas: Canvas) -> Loss:

@@ -44,5 +44,5 @@ def palette(
         return lambda image, mask, amount: graded(image, mask, amount, faces=detector and face_boxes(detector, image))
 
     energy = Energy(name, color_distance(colors, shares), models=() if detector is None else (detector,))
-    repaints = Repaint(HINT_PLACE, hint, HINT_AMOUNT), Repaint(1.0, painter)
+    repaints = Repaint(HINT_PLACE, hint, HINT_AMOUNT), Repaint(1.0, painter, refined=look == "flat")
     return Term(energy, PALETTE_WINDOW, COLOR_TUNING._replace(rank=2), repaints=repaints, painter=painter, palette=wanted.colors)

@@ -59,5 +59,5 @@ def restore(reference: Reference, degradation: str, amount: float) -> Term:
 
     energy = Energy("restoration", bind, layouts=len(reference.image))
     tuning = Tuning(step=0.45, reach=1.1, detail=0.8, lands=True, nudges=False, rank=1)
-    repaints = *(Repaint(place, painter) for place in PLACES), Repaint(1.0, finisher)
+    repaints = *(Repaint(place, painter) for place in PLACES), Repaint(1.0, finisher, refined=True)
     return Term(energy, RESTORE_WINDOW, tuning, repaints=repaints, painter=finisher)

@@ -38,6 +38,7 @@ class Repaint(NamedTuple):
     place: float  # in the term's window, from 0 at its start to 1 at its end
     bind: BindPainter
     amount: float = 1.0  # at weight 1
+    refined: bool = False  # the latent then moves again by what it fell short, for a picture that must be exact
     polishing: Polishing | None = None
 
 

@@ -48,7 +48,9 @@ def guided_blur(planes: Tensor, guide: Tensor, weights: Tensor, sigma: float, ed
     shrink = max(1.0, sigma / 2)
     grid = max(1, round(size[0] / shrink)), max(1, round(size[1] / shrink))
     # The floor lets a window with no weight at all fall back on its plain mean.
-    x, y, w = resize(guide, grid), resize(planes, grid), resize(weights, grid) + 1e-4
+    weights = weights + 1e-4
+    w = resize(weights, grid)
+    x, y = resize(guide * weights, grid) / w, resize(planes * weights, grid) / w
 
     def mean(values: Tensor) -> Tensor:
         return blur(values * w, sigma / shrink) / blur(w, sigma / shrink)

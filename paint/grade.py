@@ -19,6 +19,8 @@ from .skin import skin_and_heads
 WORKING_PIXELS = 448**2
 # How far the things of one colour go, on average, to its lightness. More would show the colours better, and flatten the picture.
 RELIGHTING = {"natural": 0.4, "hues only": 0.0, "lightness only": 1.0}
+# How much of its light and shade a thing keeps. With only lightness to change, the tones must come closer to the palette's.
+SHADING = {"natural": 1.0, "hues only": 1.0, "lightness only": 0.7}
 # Things keep this much of how their hue varies, or they look dyed.
 VARIATION = 0.3
 # On a poster, light and shade within this much L* of a thing's own are dropped.
@@ -64,7 +66,7 @@ def grade(
         target, usual = coloring.at_pixels(coloring.colors[:, :1]), coloring.at_pixels(coloring.usual)
         # The parabola leaves black and white where they are, so no detail is clipped.
         lightness = lightness + RELIGHTING[look] * (target - usual[:, :1]) * lightness * (100 - lightness) / 50**2
-        flattening = 1 - max(amount, 1.0) ** -0.5
+        flattening = 1 - SHADING[look] / max(amount, 1.0) ** 0.5
         chroma = coloring.chroma_at(lightness) + (1 - painted) * own + VARIATION * (painted * own - usual[:, 1:])
         chroma = chroma.lerp(coloring.at_pixels(coloring.colors[:, 1:]) + (1 - painted) * own, flattening)
         if look != "hues only":
@@ -80,8 +82,7 @@ def flatten(image: Tensor, mask: Tensor, amount: float, palette: Palette, monito
     Beyond an amount of 1, fewer of those are left.
     """
 
-    def flattened(image: Tensor, mask: Tensor) -> Tensor:
-        lab = to_lab(image)
+    def unsnapped(lab: Tensor, mask: Tensor, palette: Palette) -> Tensor:
         coloring = _Coloring.of(lab, mask, palette, None)
         shading = lab[:, :1] - coloring.at_pixels(coloring.usual[:, :1])
         # Only the dark side of a feature is raised, as a printmaker inks lines and leaves highlights out.
@@ -89,6 +90,16 @@ def flatten(image: Tensor, mask: Tensor, amount: float, palette: Palette, monito
         features = F.softshrink(shading + FEATURE_GAIN * lines, FLAT_RANGE * max(amount, 1.0) ** 0.5)
         lightness = coloring.at_pixels(coloring.colors[:, :1]) + features
         return from_lab(torch.cat([lightness, coloring.chroma_at(lightness)], 1))
+
+    def flattened(image: Tensor, mask: Tensor) -> Tensor:
+        lab = to_lab(image)
+        first = unsnapped(lab, mask, palette)
+        if palette.shares.isnan().all():
+            return first
+        # Shadows and features take their area from the things' colours, so the shares are asked for again, less that error.
+        nearest = torch.cdist(snap(first, palette.colors, 0.0)[0].flatten(1).T.cpu(), palette.colors).argmin(1)
+        found = F.normalize(nearest.bincount(mask.flatten().cpu(), len(palette.colors)), 1, dim=0)
+        return unsnapped(lab, mask, palette._replace(shares=(2 * palette.shares - found).clamp(min=0)))
 
     poster = snap(edit_within(WORKING_PIXELS, flattened, image, mask), palette.colors, POSTER_SOFTNESS, monitor.progress)
     return blend(image, poster, mask, amount)

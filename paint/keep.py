@@ -21,7 +21,7 @@ EDGE = 0.12
 PASSES = 3
 # A pixel that differs from the original by much more than its neighbours do shows another thing, as where an outline moved.
 # It says nothing about the drift, and counts half at this many times their difference.
-OUTLIER = 2.5
+OUTLIER = 2.0
 WORKING_PIXELS = 512**2
 
 

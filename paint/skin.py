@@ -7,7 +7,7 @@ from ..imaging.faces import ovals
 
 # Every skin has a hue in this range, in radians of CIELAB, and a chroma of about this. The second of each pair is the tolerance;
 # the chroma's is of its logarithm.
-ANY_HUE, ANY_CHROMA = (0.75, 0.5), (19.0, 0.95)
+ANY_HUE, ANY_CHROMA = (0.9, 0.65), (17.0, 1.05)
 # Around one person's face, their neck and arms keep within these.
 OWN_HUE, OWN_CHROMA = 0.27, 0.5
 CHEEKS = 0.6  # of a face's oval, which then holds little but skin

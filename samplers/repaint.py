@@ -129,6 +129,8 @@ class Repaints:
         if painted is decoded:
             return latent
         latent = to_latent(painted, decoded, latent, objective.codec)
+        if any(each[-1].refined for each in repaints.values()):
+            latent = to_latent(painted, objective.codec.decode(latent).clamp(0, 1), latent, objective.codec)
         if not polishings:
             return latent
         polishes = [cast(PolishingPainter, job.painter).polish(painted, job.mask, job.amount) for job in jobs.values()]

@@ -121,8 +121,9 @@ def left_half(side=64):
     return (torch.arange(side) < side // 2).float().expand(1, side, side).clone()
 
 
-def palette(colors="navy, steelblue, azure", **inputs):
-    return call("FIGD_PaletteEnergy", colors=colors, **inputs)[0]
+def palette(colors="navy 33%, steelblue 33%, azure 33%", look="flat", **inputs):
+    """By default flat and in typed shares, which lowers the energy most plainly."""
+    return call("FIGD_PaletteEnergy", colors=colors, look=look, **inputs)[0]
 
 
 def style(**inputs):

@@ -83,6 +83,8 @@ def test(arguments: list[str]) -> None:
     python("-m", "mypy", "--config-file", ROOT / "pyproject.toml", "--explicit-package-bases", "tools", "benchmarks", cwd=ROOT)
     # The tests' tensors are small, so processes with one thread each get through them much sooner.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # Otherwise glibc hands each large tensor's memory back to the system, and pays page faults for the next.
+    os.environ |= {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
     python("-m", "pytest", "--numprocesses=auto", "--maxprocesses=2", "--dist=loadfile", *arguments)
 
 

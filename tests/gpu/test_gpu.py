@@ -54,7 +54,7 @@ def pocket_objective(terms, latent):
 
 @torch.inference_mode()
 def test_a_nudge_does_not_wait_for_the_gpu():
-    terms, latents = [term._replace(window=Window(0, 1)) for term in every_energy() if not term.energy.correct], portraits()
+    terms, latents = [term._replace(window=Window(0, 1)) for term in every_energy() if term.tuning.nudges], portraits()
     schedule = Schedule([0.9, 0.8, 0.7, 0.6, 0.0], Noise())
     guide = Guide(METHODS["figd"](pocket_objective(terms, latents), schedule, Options(), 0), schedule, None)
     sigmas = torch.tensor(schedule.sigmas).cuda()

@@ -7,15 +7,17 @@ import torch
 import torch.nn.functional as F
 
 import kit
-from benchmarks.color_judge import color_errors, drift, shares_found, specks
+from benchmarks.color_judge import color_errors, drift, judge, shares_found, specks
 from comfyui_figd.energies.palette import LOOKS
 from comfyui_figd.imaging.color import to_lab
 from comfyui_figd.imaging.color_text import parse_colors
+from comfyui_figd.samplers.start import start_picture
 from kit import decoded, guided, palette, stock
 from tools import pictures
 from tools.inprocess import call
 
 BRAND = "#264653 40%, #2a9d8f 10%, #e9c46a 30%, #e76f51 20%"
+FREE = "#264653, #2a9d8f, #e9c46a, #e76f51"
 COLORS, SHARES = parse_colors(BRAND)
 COFFEE = pictures.as_tensor(pictures.sample("coffee"), 128)
 
@@ -32,18 +34,26 @@ def taken(**inputs):
 
 
 @kit.needs_photo_model
-@pytest.mark.parametrize(("look", "limit"), [("natural", 10), ("flat", 6)])
-def test_in_four_steps_the_picture_has_the_brands_colours_in_their_shares(look, limit):
-    image = on_photo(palette(BRAND, look=look))
-    assert color_errors(image, COLORS).mean() < limit
+def test_in_four_steps_a_flat_picture_has_the_brands_colours_in_their_shares():
+    image = on_photo(palette(BRAND, look="flat"))
+    assert color_errors(image, COLORS).mean() < 5.5
     assert (shares_found(image, COLORS) - SHARES).abs().max() < 0.1
+
+
+@kit.needs_photo_model
+def test_in_four_steps_a_natural_picture_is_on_brand_and_keeps_its_detail():
+    verdict = judge(on_photo(palette(FREE, look="natural", skin="recolour")), on_photo(None), COLORS)
+    assert verdict.off_brand < 6 and verdict.new_edges < 0.01 and verdict.detail > 0.92
 
 
 @kit.needs_photo_model
 def test_hues_only_keeps_the_lightness_and_lightness_only_the_hues():
     plain, hues, light = (
         to_lab(image.movedim(-1, 1))[0]
-        for image in (COFFEE, *(on_photo(palette("#34466e, #9fb8dc", look=look)) for look in ("hues only", "lightness only")))
+        for image in (
+            COFFEE,
+            *(on_photo(palette("#34466e, #9fb8dc", look=look, skin="recolour")) for look in ("hues only", "lightness only")),
+        )
     )
     assert (hues[0] - plain[0]).abs().mean() < 4 < (light[0] - plain[0]).abs().mean()
     assert kit.cosine(hues[1:], plain[1:]) < 0.3
@@ -133,6 +143,37 @@ def test_keep_colours_follows_whichever_picture_the_sampler_starts_from():
     for tile in (COFFEE[:, :, :96], COFFEE[:, 32:]):
         start = second_pass(tile, denoise=0.0)
         assert drift(second_pass(tile, keep), start) < 0.25 * drift(second_pass(tile), start)
+
+
+def test_keep_colours_does_not_keep_the_grey_fill_of_an_inpainting_encode():
+    hole = torch.zeros(1, 128, 128)
+    hole[:, 32:96, 32:96] = 1
+    latent = call("VAEEncodeForInpaint", pixels=COFFEE, vae=kit.pocket()[2], mask=hole)[0]
+    kept, plain = (second_pass(COFFEE, each, latent_image=latent, denoise=1.0) for each in (call("FIGD_KeepEnergy")[0], None))
+    assert (plain - 0.5)[:, 40:88, 40:88].abs().mean() > 0.1 and (kept - plain)[:, 40:88, 40:88].abs().mean() < 0.02
+
+
+@pytest.mark.parametrize("method", ["nearest-exact", "bilinear", "area", "bicubic"])
+def test_an_upscaled_latent_is_seen_through_and_an_encoded_one_is_left(method):
+    small = call("VAEEncode", pixels=COFFEE, vae=kit.pocket()[2])[0]
+    large = call("LatentUpscaleBy", samples=small, upscale_method=method, scale_by=1.5)[0]["samples"]
+    for latent in (large, small["samples"]):
+        start = start_picture(latent, None, lambda each: decoded(each).movedim(-1, 1), (128, 128)).image.movedim(1, -1)
+        assert (start - decoded(small["samples"])).abs().mean() < 0.02
+
+
+def test_after_an_upscale_that_cannot_be_undone_keep_colours_asks_for_the_picture():
+    small = call("VAEEncode", pixels=COFFEE, vae=kit.pocket()[2])[0]
+    large = call("LatentUpscaleBy", samples=small, upscale_method="bislerp", scale_by=1.5)[0]
+    with pytest.raises(ValueError, match="cannot see the picture's true colours.*Connect the picture to this energy's 'image'"):
+        guided(call("FIGD_KeepEnergy")[0], latent_image=large, denoise=0.5)
+
+
+def test_keep_colours_acts_however_far_the_start_has_drifted():
+    drifted = 0.3 * COFFEE + torch.tensor([0.0, 0.4, 0.7])
+    assert drift(second_pass(drifted, call("FIGD_KeepEnergy", image=COFFEE)[0], denoise=0.3), COFFEE) < 0.2 * drift(
+        drifted, COFFEE
+    )
 
 
 def test_keep_colours_can_keep_the_colour_alone_or_the_light_alone():

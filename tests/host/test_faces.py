@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import kit
-from comfyui_figd.imaging.faces import face_mask
+from comfyui_figd.imaging.faces import face_boxes, ovals
 from kit import energy_of, portrait
 from tools import pictures
 from tools.inprocess import call
@@ -66,6 +66,10 @@ def test_a_face_map_compares_faces_wherever_they_are():
     )
     assert shown.shape == (1, 64, 64, 3)
     assert energy_of(portrait("male_91").roll(90, 2), energy) < 0.7 * energy_of(portrait("female_90"), energy)
+
+
+def face_mask(detector, image):
+    return ovals(face_boxes(detector, image), image)
 
 
 def test_the_face_mask_covers_every_face_small_or_large_and_nothing_else():

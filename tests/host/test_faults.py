@@ -18,11 +18,11 @@ def brightness(view):
     return (view.image - 0.9).square().mean((1, 2, 3))
 
 
-def failing(at, fault):
+def failing(at, fault, times=1000):
     calls = iter(range(1000))
 
     def loss(view):
-        if next(calls) == at:
+        if at <= next(calls) < at + times:
             fault()
         return brightness(view)
 
@@ -64,10 +64,27 @@ def test_after_a_fault_at_any_step_both_samplers_give_what_they_gave(kind, metho
     assert not getattr(management, "in_training", False)
 
 
-def test_running_out_of_memory_once_falls_back_to_tiles(caplog):
-    fault = FAULTS["memory"][0]
-    tiles, whole = (guided(failing(at, fault), side=144, steps=2)[0] for at in (1, -1))
-    assert "smaller tiles" in caplog.text and kit.cosine(tiles, whole) > 0.999
+def test_running_out_of_memory_unloads_idle_models_and_then_falls_back_to_tiles(caplog):
+    def run(times):
+        caplog.clear()
+        return guided(failing(1, FAULTS["memory"][0], times), side=144, steps=2)[0]
+
+    whole = run(0)
+    assert torch.equal(run(1), whole) and "unloading idle models" in caplog.text and "smaller tiles" not in caplog.text
+    assert kit.cosine(run(2), whole) > 0.999 and "smaller tiles" in caplog.text
+
+
+def test_running_out_of_memory_stops_when_nothing_can_shrink():
+    tries = []
+
+    def exhaust(view):
+        tries.append(1)
+        raise torch.OutOfMemoryError("CUDA")
+
+    (term,) = palette()
+    with pytest.raises(torch.OutOfMemoryError):
+        guided([term | {"bind": lambda canvas: exhaust}], side=256, steps=1, options=options(decoder="full"))
+    assert len(tries) == 2
 
 
 def test_a_gradient_that_is_not_finite_skips_that_image_only_and_is_counted():
@@ -123,7 +140,7 @@ def test_memory_is_reserved_in_the_same_call_that_loads_the_model(monkeypatch):
     assert count == plain_count + 3 and reserved - plain > 128 * 128 * 1000
 
 
-def test_after_corrections_through_the_vae_the_model_is_loaded_once_and_only_for_a_step(monkeypatch):
+def test_after_repaints_through_the_vae_the_model_is_loaded_once_and_only_for_a_step(monkeypatch):
     events, load, model = [], management.load_models_gpu, kit.pocket()[0].clone()
     model.set_model_sampler_post_cfg_function(lambda args: events.append("s") or args["denoised"])
 
@@ -133,8 +150,8 @@ def test_after_corrections_through_the_vae_the_model_is_loaded_once_and_only_for
 
     run = kit.settings(model=model)
     monkeypatch.setattr(management, "load_models_gpu", record)
-    guided(palette(), options=options(decoder="full"), **run)
-    assert re.fullmatch("v*Ms+(v{3}Ms+){2}v{6}", "".join(events))
+    guided(palette(look="natural"), options=options(decoder="full"), **run)
+    assert re.fullmatch("v*Ms+v{3}Ms+v{4}", "".join(events))
 
 
 def test_our_wrappers_pass_on_arguments_that_they_do_not_know():

@@ -6,11 +6,16 @@ from functools import cache
 import comfy.samplers
 import pytest
 import torch
+from comfy import model_sampling
 
 import kit
+from comfyui_figd.host import guiding
+from comfyui_figd.host.redrawing import denoise_of
+from comfyui_figd.host.run import _noise_of
 from kit import ENERGIES, PHOTO, decoded, guided, make, options, palette, patched, stock
 from tools import pictures
 from tools.inprocess import call
+from tools.pocket_flow import as_flow
 
 SMALL, SMALL_PHOTO = {"side": 32}, PHOTO[:, ::2, ::2]
 every_energy = pytest.mark.parametrize("kind", ENERGIES)
@@ -94,6 +99,56 @@ def test_the_effect_shrinks_with_the_denoise(kind):
     assert light < 0.5 * strong
 
 
+@pytest.mark.parametrize("kind", ["Style", "Palette", "Keep", "Restore"])
+def test_a_painters_weight_is_about_linear_and_has_no_step(kind):
+    half, nearly = (effect(make(kind, weight=weight), **SMALL) / usual_effect(kind) for weight in (0.5, 0.95))
+    assert 0.35 < half < 0.8 and 0.88 < nearly < 1.05
+
+
+@pytest.mark.parametrize("kind", ["Style", "Palette", "Keep"])
+def test_a_second_pass_split_in_two_equals_the_whole(kind):
+    model, start = patched(make(kind, image=None) if kind == "Keep" else make(kind)), encoded(SMALL_PHOTO)
+    whole, plain = (advanced(each, start, steps=20, start_at_step=15)["samples"] for each in (model, kit.pocket()[0]))
+    noisy = advanced(model, start, steps=20, start_at_step=15, end_at_step=18, return_with_leftover_noise="enable")
+    joined = advanced(model, noisy, steps=20, start_at_step=18, add_noise="disable")["samples"]
+    assert rms(joined - whole) < 0.1 * rms(whole - plain)
+
+
+@pytest.mark.parametrize("scheduler", comfy.samplers.KSampler.SCHEDULERS)
+@pytest.mark.parametrize("shift", [None, 6.0], ids=["eps", "flow"])
+def test_the_denoise_is_known_on_every_model_and_scheduler(scheduler, shift, monkeypatch):
+    known = []
+    monkeypatch.setattr(guiding, "denoise_of", lambda *given: known.append(denoise_of(*given)) or known[-1])
+    model = as_flow(kit.pocket()[0], shift) if shift else kit.pocket()[0]
+    run = {"model": model, "scheduler": scheduler, "latent_image": encoded(SMALL_PHOTO), "steps": 2, "cfg": 1.0}
+    guided(kit.nudged(), denoise=0.25, **run)
+    assert known == [pytest.approx(0.25, abs=0.03)]
+
+
+@pytest.mark.parametrize("shift", [None, 6.0], ids=["eps", "flow"])
+def test_sigmas_that_were_typed_get_the_models_own_percent(shift):
+    sampling = (as_flow(kit.pocket()[0], shift) if shift else kit.pocket()[0]).get_model_object("model_sampling")
+    assert denoise_of(torch.tensor([sampling.percent_to_sigma(0.75), 0.0]), sampling) == pytest.approx(0.25, abs=0.005)
+
+
+@pytest.mark.parametrize("kind", ["Restore", "Palette"])
+@pytest.mark.parametrize(("shift", "scheduler"), [(6.0, "simple"), (None, "karras")])
+def test_a_tile_at_a_low_denoise_stays_a_light_pass(kind, shift, scheduler):
+    whole = torch.cat([flat(0.4, 0.6, 0.9), flat(0.4, 0.25, 0.1)], 1)[:, ::2]
+    model = as_flow(kit.pocket()[0], shift) if shift else kit.pocket()[0]
+    run = {"model": model, "scheduler": scheduler, "latent_image": encoded(flat(0.4, 0.6, 0.9)), "denoise": 0.25}
+    assert rms(decoded(guided(make(kind, image=whole), **run)[0]) - decoded(stock(**run))) < 0.08
+
+
+def test_a_noise_scale_that_grows_with_the_picture_is_measured():
+    class Growing(model_sampling.CONST):
+        def noise_scaling(self, sigma, noise, latent_image, max_denoise=False):
+            return super().noise_scaling(sigma, noise * noise.shape[-1] / 16, latent_image)
+
+    assert _noise_of(Growing(), torch.Size([2, 3, 64, 64])) == (True, 4.0)
+    assert _noise_of(model_sampling.EPS(), torch.Size([1, 4, 8, 8])) == (False, 1.0)
+
+
 def test_a_feathered_noise_mask_feathers_the_guidance():
     latent = encoded(PHOTO, noise_mask=torch.linspace(0, 1, 64).expand(1, 1, 64, 64))
     change = (guided(palette(), latent_image=latent)[0] - stock(latent_image=latent)).square().mean((0, 1, 2)).sqrt()
@@ -124,7 +179,7 @@ def test_a_tile_is_not_turned_into_the_whole_picture():
     torch.testing.assert_close(restored, stock(**run))
     assert "restoration was skipped for picture 1: it is not laid out like the reference" in report
     assert "skipped" not in guided(make("Restore", image=whole), **run | {"latent_image": encoded(whole)})[1]
-    tile = decoded(guided(palette(image=whole), **run)[0])
+    tile = decoded(guided(make("Palette", image=whole), **run)[0])
     assert (tile[..., 2] > tile[..., 0] + 0.2).all()
 
 

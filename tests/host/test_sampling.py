@@ -31,24 +31,40 @@ def test_the_model_patch_in_the_stock_sampler_equals_our_sampler():
 
 def test_the_report_gives_steps_energies_decoder_and_time():
     report = guided(palette(), steps=10)[1]
-    assert re.match(r"FIGD: guided 3 of 10 steps with 'figd'; the energies added \d+\.\d\d s\.", report)
-    before, after = map(float, re.search(r"palette: (\S+) -> (\S+) in 3 steps", report).groups())
+    assert re.match(r"FIGD: guided 2 of 10 steps with 'figd'; the energies added \d+\.\d\d s\.", report)
+    line = r"palette: (\S+) -> (\S+) in 2 steps, from the model's prediction in step 4 to the decoded result"
+    before, after = map(float, re.search(line, report).groups())
     assert after < 0.2 * before
     assert "Decoder: tiny (taepocket_decoder.safetensors)" in report and "Warning" not in report
 
 
+@pytest.mark.parametrize("kind", ["Style", "Palette", "Restore", "Sketch"])
+def test_the_reports_last_figure_is_that_of_the_decoded_result(kind):
+    latent, report = guided(energy := kit.make(kind), side=32)
+    assert float(re.search(r"-> (\S+)", report)[1]) == pytest.approx(energy_of(decoded(latent), energy), rel=0.01)
+
+
+def test_a_report_names_no_helper_term():
+    reports = [
+        guided(kit.style(**inputs), side=32)[1] for inputs in ({"weight": 0.0}, {"start_percent": 0.42, "end_percent": 0.44})
+    ]
+    assert all("Warning: style" in report and "style colour" not in report for report in reports)
+
+
 @pytest.mark.parametrize("name", comfy.samplers.KSampler.SAMPLERS)
 def test_every_stock_sampler_lowers_the_energy(name):
-    assert gain(palette(), sampler_name=name, steps=8, cfg=1.0 if "cfg_pp" in name else 3.0) < 0.6
+    assert gain(kit.nudged(), sampler_name=name, steps=8, cfg=1.0 if "cfg_pp" in name else 3.0) < 0.6
 
 
 @pytest.mark.parametrize("name", comfy.samplers.KSampler.SCHEDULERS)
 def test_every_stock_scheduler_lowers_the_energy(name):
-    assert gain(palette(), scheduler=name, steps=8) < 0.4
+    assert gain(kit.nudged(), scheduler=name, steps=8) < 0.4
 
 
 def test_cfg_plus_plus_is_guided_as_its_plain_twin():
-    twins = [guided(palette(), sampler_name=name, cfg=1.0, negative=kit.text("daisy"))[0] for name in ("euler", "euler_cfg_pp")]
+    twins = [
+        guided(kit.nudged(), sampler_name=name, cfg=1.0, negative=kit.text("daisy"))[0] for name in ("euler", "euler_cfg_pp")
+    ]
     torch.testing.assert_close(*twins, atol=0.05, rtol=0)
 
 
@@ -80,9 +96,9 @@ def test_sampler_custom_advanced_is_guided_with_each_stock_guider(guider):
             latent_image=kit.settings()["latent_image"],
             **inputs,
         )
-        return [energy_of(decoded(latent["samples"]), palette()) for latent in outputs]
+        return [energy_of(decoded(latent["samples"]), kit.nudged()) for latent in outputs]
 
-    assert max(run(patched(palette()))) < 0.4 * min(run(kit.pocket()[0]))
+    assert max(run(patched(kit.nudged()))) < 0.4 * min(run(kit.pocket()[0]))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -115,10 +131,16 @@ def test_few_steps_at_cfg_1_work_on_both_kinds_of_model(way):
     assert gain(palette(), **way) < 0.3
 
 
-@pytest.mark.parametrize("steps", [3, 4])
-def test_style_at_its_default_window_guides_a_run_of_very_few_steps(steps):
-    assert re.search(r"style: .* in 1 steps", guided(kit.style(), steps=steps)[1])
-    assert gain(kit.style(), steps=steps) < 0.9
+@pytest.mark.parametrize("steps", [1, 4])
+def test_in_very_few_steps_the_model_still_draws_on_from_styles_strokes(steps):
+    def last_prediction(energy):
+        model, seen = kit.pocket()[0].clone(), []
+        model.set_model_sampler_post_cfg_function(lambda args: seen.append(args["denoised"]) or args["denoised"])
+        report = guided(energy, model=model, steps=steps, scheduler="sgm_uniform")[1]
+        return energy_of(decoded(seen[-1]), kit.style()), report
+
+    (drawn, report), (plain, _) = last_prediction(kit.style(finish=0.0)), last_prediction(None)
+    assert drawn < 0.9 * plain and "Warning" not in report
 
 
 def test_an_image_is_guided_the_same_whatever_else_is_in_its_batch():

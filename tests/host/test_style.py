@@ -1,20 +1,32 @@
 """Style by descent. The first test runs on real weights; the rest need only a network of the right shape."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 import kit
 from benchmarks.style_judge import texture_ratio
 from comfyui_figd.energies import strokes
-from comfyui_figd.imaging.color import luma
+from comfyui_figd.energies.energy import Canvas
+from comfyui_figd.energies.style import FINISH, REPAINTS, style
+from comfyui_figd.imaging.color import luma, to_lab
 from comfyui_figd.imaging.filters import blur
 from comfyui_figd.imaging.transport import match_colors, sample_colors
-from comfyui_figd.networks.files import load_network
 from comfyui_figd.nodes.images import to_reference
+from comfyui_figd.paint.painter import Monitor
+from comfyui_figd.samplers.objective import PIXELS
+from comfyui_figd.samplers.repaint import to_latent
 from kit import decoded, guided, options, stock
 from tools import pictures
+from tools.inprocess import call
 
 STROKES = pictures.as_tensor(pictures.strokes(), 128)
+HATCHING = pictures.as_tensor(pictures.woodcut().convert("L"), 128)
+
+
+def chroma(image):
+    return to_lab(planes(image))[:, 1:].norm(dim=1, keepdim=True)
 
 
 def planes(image):
@@ -23,7 +35,7 @@ def planes(image):
 
 @pytest.fixture(scope="module")
 def vgg():
-    return load_network(kit.real_vgg())
+    return kit.vgg()
 
 
 @pytest.mark.parametrize("model", ["pocket", pytest.param("photo", marks=kit.needs_photo_model)])
@@ -62,9 +74,13 @@ def test_the_moments_and_their_gradient_are_those_of_the_standardised_features()
     assert torch.autograd.gradcheck(lambda x: strokes.standardised_moments(strokes.Layer(x, weights), target), features)
 
 
-def test_color_0_keeps_the_pictures_own_colours(vgg):
+@pytest.mark.parametrize("network", ["vgg", "clip"])
+def test_color_0_keeps_the_pictures_own_colours(vgg, network):
     def drift(color):
-        change = planes(decoded(guided(kit.style(network=vgg, image=STROKES, color=color))[0]) - decoded(stock()))
+        change = planes(
+            decoded(guided(kit.style(network=vgg if network == "vgg" else kit.network("clip"), image=STROKES, color=color))[0])
+            - decoded(stock())
+        )
         return blur(change, 4).square().mean().sqrt(), (luma(change) - blur(luma(change), 2)).std()
 
     (kept, strokes), (taken, _) = drift(0.0), drift(1.0)
@@ -79,16 +95,63 @@ def test_no_backward_pass_goes_through_the_connected_vae():
     assert set(seen) == {False}
 
 
-@pytest.mark.parametrize("steps", [1, 4, 30])
-def test_any_number_of_steps_makes_the_same_updates_and_shows_them(steps, monkeypatch):
+@pytest.mark.parametrize(("steps", "decoder"), [(1, "tiny"), (4, "full"), (30, "tiny")])
+def test_any_number_of_steps_spends_one_budget_of_updates_and_shows_them(steps, decoder, monkeypatch):
     import comfy.utils
 
-    from comfyui_figd.energies.style import UPDATES
+    shown, updates = [], []
+    monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda done, total, *_, **__: shown.append(total))
+    guided(hooked(lambda count, _: updates.append(count)), steps=steps, side=32, options=options(decoder=decoder))
+    assert len(updates) == sum(each.updates for each in (*REPAINTS.values(), FINISH))
+    assert sum(total != steps for total in shown) == len(updates)
 
-    shown = []
-    monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda done, total, *_, **__: shown.append((done, total)))
-    guided(kit.style(), steps=steps)
-    assert [done for done, total in shown if total == UPDATES] == list(range(1, UPDATES + 1))
+
+def test_the_first_of_two_samplers_hands_on_the_style_and_never_finishes(vgg):
+    def base_then_refiner(energy):
+        run = {name: value for name, value in kit.settings(steps=20, side=96).items() if name != "seed"}
+        first = {"model": kit.patched(energy), "end_at_step": 17, "return_with_leftover_noise": "enable"}
+        noisy = call("KSamplerAdvanced", **run | first)[0]
+        return call("KSamplerAdvanced", **run | {"latent_image": noisy}, start_at_step=17, add_noise="disable")[0]["samples"]
+
+    energies = [kit.style(network=vgg, image=STROKES, finish=finish) for finish in (1.0, 0.0)]
+    styled, unfinished, plain = map(base_then_refiner, (*energies, None))
+    assert torch.equal(styled, unfinished)
+    assert kit.energy_of(decoded(styled), energies[0]) < 0.8 * kit.energy_of(decoded(plain), energies[0])
+
+
+def test_a_grey_style_leaves_a_grey_photograph_grey(vgg):
+    grey = pictures.as_tensor(pictures.sample("camera"), 96)
+    painted = call("FIGD_PaintImage", image=grey, energy=kit.style(network=vgg, image=HATCHING))[0]
+    assert (painted - grey).std() > 0.05 and chroma(painted).max() < 5
+
+
+def test_in_stable_diffusions_vae_a_grey_style_leaves_no_coloured_spot(vgg):
+    from tools.photo_model import stable_diffusions_vae
+
+    run = kit.photo_model(pictures.as_tensor(pictures.sample("chelsea"), 128), vae=stable_diffusions_vae())
+    painted = decoded(guided(kit.style(network=vgg, image=HATCHING), **run)[0], run["vae"])
+    assert blur(chroma(painted), 2).max() < 10
+
+
+def test_a_cell_that_only_one_encoding_has_is_not_subtracted_from_the_painted_picture():
+    decoded_, painted = planes(kit.picture(0)), planes(kit.picture(1))
+    spot = torch.zeros_like(decoded_)
+    spot[..., 9, 9] = 5
+    latent = decoded_ + 0.02 * torch.randn(spot.shape, generator=torch.Generator().manual_seed(0))
+    codec = PIXELS._replace(encode=lambda image: image + spot * (image is decoded_))
+    assert (to_latent(painted, decoded_, latent, codec) - painted).abs().max() < 0.15
+    torch.testing.assert_close(to_latent(decoded_, decoded_, latent, codec), latent)
+
+
+def test_the_loss_that_paints_has_the_right_gradient_and_is_lowest_at_its_reference(vgg):
+    network, reference = kit.on_cpu(vgg.part("strokes")), planes(STROKES[:, :48, :48]).contiguous()
+    targets = strokes.targets_of(network, to_reference(STROKES[:, :48, :48]), 1)
+    loss = strokes.painting_loss(network, targets, reference, torch.ones(1, 1, 48, 48), 1, hold=1.0)
+    image = planes(kit.picture(size=(48, 48))).clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(loss(image), image)
+    step = 0.01 * gradient / gradient.norm()
+    assert (loss(image + step) - loss(image - step)).item() / 2 == pytest.approx((gradient * step).sum().item(), rel=0.1)
+    assert loss(reference) < 0.5 * min(loss(image), loss(reference.flip(2)))
 
 
 def hooked(hook):
@@ -129,18 +192,11 @@ def test_two_styles_mix_whichever_comes_first():
 
 
 def test_in_half_precision_a_large_pictures_gradient_does_not_underflow(vgg):
-    from comfyui_figd.energies.energy import Canvas, Dose
-    from comfyui_figd.energies.style import style
-    from comfyui_figd.samplers.descent import on_pixels
-
     def change(dtype):
         network, image = kit.on_cpu(vgg.part("strokes")).to(dtype), planes(kit.picture(size=(96, 96))).contiguous()
-        term = style(network, network, to_reference(STROKES))[0]
-        wanted = term.energy.correct(Canvas.of((96, 96), kit.CPU))(image, Dose(1.0))
-        return (
-            on_pixels(wanted.image, wanted.descents[0]._replace(updates=2), torch.ones(1, 1, 96, 96), lambda: None)[0]
-            - wanted.image
-        )
+        canvas = Canvas.of((96, 96), kit.CPU)
+        painter = style(network, network, to_reference(STROKES))[0].painter(canvas, image, Monitor())
+        return replace(painter, updates=2, recoloring=0)(image, canvas.mask, 1.0) - image
 
     assert kit.cosine(change(torch.float16), change(torch.float32)) > 0.95
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..imaging.precision import keeping_gradient_scale
 from ..imaging.tiles import tiled
+from ..networks.downloads import current_name
 from ..networks.tiny import Tiling
 from ..networks.tiny_files import Family, family_of
 from . import tiny_library
@@ -17,10 +18,8 @@ from .downloading import folder_for
 from .memory import managed
 from .pairing import pair
 
-DOWNLOAD = "tiny, download if missing (5 to 31 MB, MIT)"
-# Saved workflows hold the second label, which does the same.
-DOWNLOADS = DOWNLOAD, "tiny, download if missing (5 MB, MIT)"
-CHOICES = ("auto", "tiny", "full", *DOWNLOADS)
+DOWNLOAD = "tiny, download if missing"
+CHOICES = ("auto", "tiny", "full", DOWNLOAD)
 # Values per output pixel that are held at the peak of a forward and backward pass. A pixel-space model's VAE only rescales.
 TINY_VALUES, FULL_VALUES, PIXEL_VALUES = 520, 6600, 12
 
@@ -41,21 +40,17 @@ class Decoding(NamedTuple):
     def check_gradient(self) -> None:
         if self.tiny or self.full.has_backward_pass():
             return
-        mend = (
-            f"To guide through the model's tiny decoder instead, {self.way_to_tiny}"
-            if self.way_to_tiny
-            else "Connect another VAE."
-        )
+        mend = f"To guide through the model's tiny decoder, {self.way_to_tiny}" if self.way_to_tiny else "Use only those."
         raise ValueError(
-            "This VAE has no backward pass. Style, Palette, Restoration and Keep Colours need none with the method 'figd', "
-            f"but the other energies and methods do, and so does a negative weight. {mend}"
+            "This VAE has no backward pass. With the method 'figd' and a weight above 0, Style, Palette, Restoration and Keep "
+            f"Colours need none. {mend}"
         )
 
 
 def _way_to_install(family: Family) -> str:
     folder = folder_for(tiny_library.FOLDER)
     if family.download is None:
-        return f"put {family.name}_decoder.safetensors or .pth into {folder}"
+        return f"put {family.name}_decoder or {family.name}, as .safetensors or .pth, into {folder}"
     size = family.download.megabytes
     return f"set 'decoder' to '{DOWNLOAD}' in FIGD Options, which fetches {size:g} MB, or {family.download.by_hand(folder)}"
 
@@ -66,7 +61,8 @@ def _through_vae(full: Autoencoder, **notes: Any) -> Decoding:
 
 
 def _through_tiny(full: Autoencoder, family: Family, path: Path) -> Decoding:
-    channels, encoder_path = full.latent_format.latent_channels, tiny_library.locate(family, "encoder")
+    channels = full.latent_format.latent_channels
+    encoder_path = tiny_library.locate(family, "encoder") if family.encodes else None
     decoder = tiny_library.read(path, "decoder", channels)
     encoder: Any = tiny_library.read(encoder_path, "encoder", channels) if encoder_path else None
     managed(decoder)  # which settles its precision
@@ -76,7 +72,7 @@ def _through_tiny(full: Autoencoder, family: Family, path: Path) -> Decoding:
     if pairing.decoder_agrees is False:
         raise ValueError(
             f"{path} does not decode as the connected VAE does, so one of them belongs to another model. "
-            "Connect the model's own VAE, or delete that file, or set 'decoder' to 'full' in FIGD Options."
+            "Connect the model's own VAE, or delete that file."
         )
     convention = cache(pairing.convention.to)
 
@@ -105,6 +101,13 @@ def _through_tiny(full: Autoencoder, family: Family, path: Path) -> Decoding:
     return decoding
 
 
+def named(saved: str) -> str:
+    """One of CHOICES, from a value that any version has saved."""
+    if (choice := current_name(str(saved))) not in CHOICES:
+        raise ValueError(f"'decoder' is '{saved}'; it must be one of {' / '.join(CHOICES)}.")
+    return choice
+
+
 def choose(model: Any, vae: Any, choice: str) -> Decoding:
     check_vae(model, vae)
     full = Autoencoder(vae, latent_format := model.get_model_object("latent_format"))
@@ -116,17 +119,25 @@ def choose(model: Any, vae: Any, choice: str) -> Decoding:
     path = tiny_library.locate(family, "decoder")
     if choice == "full":
         return _through_vae(full, way_to_tiny="set 'decoder' to 'auto' in FIGD Options." if path else _way_to_install(family))
-    if choice in DOWNLOADS:
+    advice = ""
+    if choice == DOWNLOAD:
         try:
             tiny_library.install(family)
         except ValueError as error:
             # A decoder alone is enough to guide, so a machine that is offline can go on.
             if path is None:
-                raise
-            return _through_tiny(full, family, path)._replace(advice=f"The VAE encodes, which is slower. {error}")
-    if path := tiny_library.locate(family, "decoder"):
-        return _through_tiny(full, family, path)
+                raise ValueError(f"To go on without a tiny decoder, set 'decoder' to 'auto' in FIGD Options. {error}") from error
+            advice = f"The VAE encodes, which is slower. {error}"
+        path = tiny_library.locate(family, "decoder")
     way = _way_to_install(family)
-    if choice == "auto":
+    if path is None and choice == "auto":
         return _through_vae(full, advice=f"For several times faster guidance, {way}", way_to_tiny=way)
-    raise ValueError(f"The tiny decoder {family.name}_decoder is not installed: {way}")
+    if path is None:
+        raise ValueError(f"The tiny decoder {family.name}_decoder is not installed: {way}")
+    try:
+        decoding = _through_tiny(full, family, path)
+    except ValueError as error:
+        if choice != "auto":
+            raise ValueError(f"{error} Or set 'decoder' to 'auto' in FIGD Options.") from error
+        return _through_vae(full, advice=f"The tiny decoder cannot be used: {error}", way_to_tiny=f"mend this: {error}")
+    return decoding._replace(advice=advice or decoding.advice)

@@ -7,7 +7,8 @@ import comfy.model_management as management
 import comfy.utils
 import folder_paths
 
-from ..networks.downloads import Download, fetch
+from ..networks.downloads import Download
+from ..networks.fetching import fetch
 
 
 def folder_for(kind: str) -> Path:

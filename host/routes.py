@@ -22,10 +22,14 @@ async def _read_palette(request: web.Request) -> web.Response:
 
 
 async def _read_results(request: web.Request) -> web.Response:
+    """A job's state and its results so far."""
     queue, prompt_id = PromptServer.instance.prompt_queue, request.match_info["prompt_id"]
-    # In this order, as a job moves to the history just after the page hears of its end.
-    jobs = [*queue.get_current_queue_volatile()[0], *(entry["prompt"] for entry in queue.get_history(prompt_id).values())]
-    return web.json_response(recall(next((job[2] for job in jobs if job[1] == prompt_id), {})))
+    # The queue first, as a job may move to the history in between.
+    running, waiting = queue.get_current_queue_volatile()
+    ended = [(entry["status"]["status_str"], entry["prompt"]) for entry in queue.get_history(prompt_id).values()]
+    jobs = [*ended, *(("running", job) for job in running), *(("waiting", job) for job in waiting)]
+    state, prompt = next(((state, job[2]) for state, job in jobs if job[1] == prompt_id), ("unknown", {}))
+    return web.json_response({"state": state, "results": recall(prompt) if state in ("running", "success") else {}})
 
 
 def add_routes() -> None:

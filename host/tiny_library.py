@@ -9,7 +9,7 @@ import folder_paths
 import torch
 from torch import nn
 
-from ..networks.downloads import staging
+from ..networks.fetching import STAGING, staging
 from ..networks.tiny_files import HALVES, Family, load_half, separated
 from .downloading import download_into, folder_for
 
@@ -23,7 +23,12 @@ def locate(family: Family, half: str) -> Path | None:
     names = (family.name, *family.other_names)
     # Not get_filename_list, which remembers the folder's contents for a whole prompt, and so misses a download.
     roots = map(Path, folder_paths.get_folder_paths(FOLDER))
-    files = [root / file for root in roots for file in sorted(folder_paths.recursive_search(str(root))[0])]
+    files = [
+        root / file
+        for root in roots
+        for file in sorted(folder_paths.recursive_search(str(root))[0])
+        if not file.startswith(STAGING)
+    ]
     weights = [file for file in files if file.suffix.lower() in folder_paths.supported_pt_extensions]
     patterns = [re.escape(f"{family.name}_{half}"), *(rf"{re.escape(name)}(?!\w)" for name in names)]
     return next((file for pattern in patterns for file in weights if re.match(pattern, file.name, re.IGNORECASE)), None)
@@ -41,9 +46,7 @@ def read(path: Path, half: str, latent_channels: int) -> Any:
                 network = _loaded[key] = load_half(path, half, latent_channels)
         except Exception as error:
             # Each reader has errors of its own for a damaged file.
-            raise ValueError(
-                f"{path} is damaged, or is not this model's tiny {half}. Delete it, or set 'decoder' to 'full' in FIGD Options."
-            ) from error
+            raise ValueError(f"{path} is damaged, or is not this model's tiny {half}. Delete it.") from error
     return network
 
 

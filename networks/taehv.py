@@ -1,4 +1,4 @@
-"""TAEHV (Boer Bohan), the tiny video autoencoder of Wan 2.1's latent, rewritten for still pictures in the layout of TAESD.
+"""TAEHV (Boer Bohan), the tiny video autoencoder of Wan 2.1 and H3, rewritten for still pictures in the layout of TAESD.
 
 One latent frame stands for four video frames. A still is encoded as four equal frames, and decoded as the fourth. No stage then
 holds more than two frames that differ, so those lie side by side in the channels, and each layer becomes a plain convolution.

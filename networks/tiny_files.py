@@ -6,7 +6,7 @@ from typing import NamedTuple
 from safetensors.torch import save
 
 from . import taehv
-from .downloads import GITHUB, Download
+from .downloads import GITHUB, Download, Pin
 from .files import read_weights
 from .tiny import TinyDecoder, TinyEncoder, Weights, places, under
 
@@ -18,18 +18,19 @@ class Family(NamedTuple):
     latent_format: str | None = None  # ComfyUI's class whose scaling it was trained on
     download: Download | None = None
     other_names: tuple[str, ...] = ()
+    encodes: bool = True
 
 
 def _on_hub(name: str, latent_format: str, revision: str, megabytes: float, file: str = "") -> Family:
-    files = {file or "diffusion_pytorch_model.safetensors": None}
+    files = {file or "diffusion_pytorch_model.safetensors": Pin()}
     return Family(name, latent_format, Download(f"madebyollin/{name}", revision, files, f"{name}.safetensors", megabytes))
 
 
 _TAEF2 = {
-    "taef2_decoder.pth": "0a44a31e1ae59eb9dbf9359d24942fd3ef5928162c1800d97a28c61d51be0ab5",
-    "taef2_encoder.pth": "10a4e1021e89d7551eaf161352da8dbd0b1aa83872ae28b150c1df1ce2f147b6",
+    "taef2_decoder.pth": Pin(2704756, "0a44a31e1ae59eb9dbf9359d24942fd3ef5928162c1800d97a28c61d51be0ab5"),
+    "taef2_encoder.pth": Pin(2704692, "10a4e1021e89d7551eaf161352da8dbd0b1aa83872ae28b150c1df1ce2f147b6"),
 }
-_TAEW = {"safetensors/taew2_1.safetensors": "04766eac0221b5390b985ae3fdcca652cbb4b1e8b82b28ea7ff89dfad1b1a93f"}
+_TAEW = {"safetensors/taew2_1.safetensors": Pin(sha256="04766eac0221b5390b985ae3fdcca652cbb4b1e8b82b28ea7ff89dfad1b1a93f")}
 
 FAMILIES = (
     _on_hub("taesd", "SD15", "614f76814bbe30edbe2e627ace1c2234c81a2c0e", 9.8),
@@ -44,6 +45,8 @@ FAMILIES = (
         Download("madebyollin/taehv", "e589fddc076e77f5ba8cd6baabe4ba3260b261cd", _TAEW, "", 22.6, GITHUB),
         ("lighttaew2_1",),
     ),
+    # Its encoder sees a still as three black frames and the picture, which taehv.py does not rewrite.
+    Family("taeh3", encodes=False),
 )
 
 

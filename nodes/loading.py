@@ -5,6 +5,7 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..host import library
+from ..networks.downloads import NETWORKS, current_name, short_name
 from .node import NetworkSocket, Node
 
 
@@ -20,7 +21,8 @@ class LoadNetwork(Node):
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:
-        tooltip = "A file or a model folder. A 'download' entry is fetched into models/figd the first time that it runs."
+        sizes = ", ".join(f"{short_name(name)} {download.megabytes:g} MB" for name, download in NETWORKS.items())
+        tooltip = f"A file or a model folder. A 'download' entry is fetched into models/figd when it is first needed: {sizes}."
         return [io.Combo.Input("name", options=library.names(), tooltip=tooltip)], [
             NetworkSocket.Output(display_name="network", tooltip="One network can feed any number of energies.")
         ]
@@ -28,12 +30,12 @@ class LoadNetwork(Node):
     @classmethod
     def validate_inputs(cls, name: str | None) -> bool | str:
         # A linked name is not known yet.
-        return name is None or library.problem_with(str(name)) or True
+        return name is None or library.problem_with(current_name(str(name))) or True
 
     @classmethod
     def fingerprint_inputs(cls, name: str | None = None) -> list[int]:
-        return library.fingerprint(name or "")
+        return library.fingerprint(current_name(name or ""))
 
     @classmethod
     def run(cls, name: str) -> tuple[Any, ...]:
-        return (library.load(name),)
+        return (library.load(current_name(name)),)

@@ -123,7 +123,7 @@ class Options(Node):
                 "decoder",
                 options=list(decoders.CHOICES),
                 tooltip="What decodes the unfinished picture: a 'tiny' decoder is fast, and 'full' is the VAE. 'auto' takes "
-                "the tiny one if it is in models/vae_approx. Either 'download' entry fetches it.",
+                "the tiny one if it is in models/vae_approx. The 'download' entry fetches it: 5 to 31 MB, under the MIT licence.",
             ),
             io.Int.Input(
                 "inner_steps",
@@ -164,13 +164,15 @@ class Options(Node):
         time_travel: int | None = None,
         travel_start: float | None = None,
         travel_end: float | None = None,
+        decoder: str | None = None,
     ) -> bool | str:
         travel = cls.problem(_check_travel, time_travel=time_travel, travel_start=travel_start, travel_end=travel_end)
-        return travel or cls.problem(_check_method, method=method, inner_steps=inner_steps) or True
+        unknown = cls.problem(decoders.named, decoder=decoder)
+        return travel or unknown or cls.problem(_check_method, method=method, inner_steps=inner_steps) or True
 
     @classmethod
-    def run(cls, **settings: Any) -> tuple[Any, ...]:
-        chosen = options.Options(**settings)
+    def run(cls, decoder: str, **settings: Any) -> tuple[Any, ...]:
+        chosen = options.Options(decoder=decoders.named(decoder), **settings)
         _check_travel(chosen.time_travel, chosen.travel_start, chosen.travel_end)
         _check_method(chosen.method, chosen.inner_steps)
         return (chosen,)

@@ -29,7 +29,7 @@ def schemas() -> dict[str, Any]:
 def _downloads(values: list[str]) -> list[str]:
     """What the graph with these widget values needs, as lines of its note."""
     models = {name: FILES[name] for name in values if name in FILES}
-    fetched = {label.removeprefix("download: ").partition(" (")[0]: NETWORKS[label] for label in values if label in NETWORKS}
+    fetched = {pack("networks.downloads").short_name(label): NETWORKS[label] for label in values if label in NETWORKS}
     if pack("host.decoders").DOWNLOAD in values:
         (latent_format,) = (file.latent_format for file in models.values() if file.latent_format)
         fetched["the tiny decoder"] = pack("networks.tiny_files").family_of(latent_format, None).download

@@ -31,7 +31,7 @@ function isFed(node, name) {
   const slot = node.findInputSlot(name);
   if (slot < 0 || !node.isInputConnected(slot)) return false;
   const source = node.getInputNode(slot);
-  const passesOn = source?.inputs.some((input) => input.link != null && input.type === node.inputs[slot].type);
+  const passesOn = source?.inputs.some(({ type }, index) => source.isInputConnected(index) && type === node.inputs[slot].type);
   return source?.mode !== LiteGraph.NEVER && (source?.mode !== BYPASSED || passesOn);
 }
 

@@ -109,7 +109,7 @@ def test_every_pass_of_a_guided_model_reaches_its_own_node_even_from_the_cache(s
     counts = {key: 2 if prompt[prompt[key]["inputs"]["energy"][0]]["inputs"]["colors"] == "red" else 1 for key in panels}
     for _ in ("new", "cached"):
         server.wait(queued := server.queue(prompt))
-        results = server.request(f"/figd/results/{queued}")
+        results = server.request(f"/figd/results/{queued}")["results"]
         assert {key: len(results[key]) for key in panels} == counts
 
 

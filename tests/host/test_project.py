@@ -9,6 +9,7 @@ import pytest
 import tomli
 from packaging.requirements import Requirement
 
+from comfyui_figd.networks.downloads import current_name
 from comfyui_figd.nodes import NODES
 from tools import manual
 from tools.layout import HOST, ROOT
@@ -29,7 +30,7 @@ def test_nothing_that_a_released_workflow_relies_on_has_changed():
             for name, (low, high) in then["ranges"].items():
                 assert now["ranges"][name][0] <= low and high <= now["ranges"][name][1], f"{kind}: {name} takes less"
             for name, choices in then["choices"].items():
-                assert set(choices) <= set(now["choices"][name]), f"{kind}: {name} lost a choice"
+                assert set(map(current_name, choices)) <= set(now["choices"][name]), f"{kind}: {name} lost a choice"
     assert (
         json.loads(max((ROOT / "tests" / "released").glob("*.sockets.json")).read_text("utf-8")).keys() == manual.sockets().keys()
     )

@@ -1,6 +1,7 @@
 """Tiny autoencoders: each against the host's or its author's module, and the check against the connected VAE."""
 
 import copy
+import re
 import shutil
 from functools import cache, partial
 
@@ -77,6 +78,29 @@ def test_taew2_1_gives_the_still_of_the_hosts_video_module(tmp_path):
     assert_same(load_half(path, "encoder", 16), lambda x: run(video.encoder, torch.stack([x] * 4, 1)), noise(2, 3, 16, 24))
 
 
+def test_taeh3_decodes_the_still_of_the_hosts_video_module(tmp_path):
+    if not hasattr(comfy.latent_formats, "MiniMaxH3Video"):
+        pytest.skip("this ComfyUI is older than H3")
+    video = with_biases(seeded.fill(taehv.TAEHV(24), 0.8))
+    save_file(video.state_dict(), path := tmp_path / "taeh3.safetensors")
+
+    def theirs(latent):
+        return taehv.apply_model_with_memblocks(video.decoder, latent[:, None], True, False, patch_size=2, decode=True)[:, -1]
+
+    assert_same(load_half(path, "decoder", 24), theirs, noise(2, 24, 2, 3))
+
+
+@pytest.mark.parametrize(
+    ("tiny", "mend"), [("taeh3", "put taeh3_decoder or taeh3"), (None, "Keep Colours need none. Use only those")]
+)
+def test_without_a_backward_pass_the_advice_is_one_that_can_be_followed(tiny, mend, folder, monkeypatch):
+    model, vae = rescaled_pocket(1.0, 1.0)
+    model.get_model_object("latent_format").taesd_decoder_name = tiny
+    monkeypatch.setattr(decoders.Autoencoder, "has_backward_pass", lambda _: False)
+    with pytest.raises(ValueError, match=mend):
+        decoders.choose(model, vae, "auto").check_gradient()
+
+
 @cache
 def photo(differentiable=True):
     """The inputs of a 4-step run of the photo model."""
@@ -145,7 +169,7 @@ def rescaled_pocket(sampler_scale, vae_scale):
 @pytest.mark.parametrize("scale", [0.5, 2.0, -1.0])
 def test_a_decoder_that_takes_the_latent_at_another_scale_is_caught(scale):
     with pytest.raises(ValueError, match="taepocket_decoder.safetensors does not decode as the connected VAE does"):
-        decoders.choose(*rescaled_pocket(1.0, scale), "auto")
+        decoders.choose(*rescaled_pocket(1.0, scale), "tiny")
 
 
 @pytest.mark.parametrize(
@@ -179,13 +203,16 @@ def test_a_pairing_is_checked_once(monkeypatch):
     ("fault", "message"),
     [("cut off", "is damaged"), ("taef1", "is not this model's tiny decoder"), ("taesd", "belongs to another model")],
 )
-def test_a_cut_off_file_or_another_familys_decoder_is_named_before_sampling(fault, message, folder):
+def test_a_cut_off_file_or_another_familys_decoder_is_named_and_auto_takes_the_vae(fault, message, folder):
     if fault == "cut off":
         (folder / POCKET.name).write_bytes(POCKET.read_bytes()[:100_000])
     else:
         save_file(seeded.tiny_autoencoder(fault)[1].state_dict(), folder / POCKET.name)
     with pytest.raises(ValueError, match=f"Apply FIGD Guidance: .*{POCKET.name} .*{message}"):
-        kit.patched(kit.palette())
+        kit.patched(kit.palette(), options=kit.options(decoder="tiny"))
+    latent, report = kit.guided(kit.palette())
+    assert re.search(f"Decoder: the connected VAE. The tiny decoder cannot be used: .*{POCKET.name} .*{message}", report)
+    assert torch.equal(latent, kit.guided(kit.palette(), options=kit.options(decoder="full"))[0])
 
 
 def test_corrections_encode_with_the_tiny_encoder_only_if_it_agrees(folder, monkeypatch):

@@ -1,12 +1,16 @@
 """Driving ComfyUI's page in Chromium."""
 
 import re
+from urllib.parse import urljoin
 
 from tools import examples
 from tools.server import node
 from tools.workflow import workflow
 
 VALUES = "() => Object.fromEntries(app.graph.nodes.map((n) => [n.id, [n.type, n.serialize().widgets_values ?? []]]))"
+
+# As the template browser opens one.
+OPEN_TEMPLATE = "(graph) => app.loadGraphData(graph, true, true, 'template', { openSource: 'template' })"
 
 
 def is_ours(message):
@@ -71,22 +75,33 @@ def set_widget(page, kind, name, value):
     change(page, kind, f"node.widgets.find(({{ name }}) => name == {name!r}).value = {value!r}")
 
 
+def queue(page):
+    """Presses Run, and gives the prompt's id."""
+    with page.expect_response("**/api/prompt") as queued:
+        page.evaluate("() => app.queuePrompt(0)")
+    return queued.value.json()["prompt_id"]
+
+
 def run(page, meanwhile=lambda: None):
     """Presses Run, waits for the end, and gives the prompt's id. `meanwhile` is called once the run is queued."""
     page.evaluate("() => app.api.addEventListener('execution_success', ({ detail }) => (window.ran = detail), { once: true })")
-    with page.expect_response("**/api/prompt") as queued:
-        page.evaluate("() => app.queuePrompt(0)")
-    prompt_id = queued.value.json()["prompt_id"]
+    prompt_id = queue(page)
     meanwhile()
     page.wait_for_function("(id) => window.ran?.prompt_id == id", arg=prompt_id, timeout=90_000)
     return prompt_id
 
 
-def reload(page):
+def reload(page, while_away=None):
     # The host saves a changed workflow after half a second.
     page.wait_for_timeout(1000)
     known = len(page.errors)
-    page.reload()
+    if while_away:
+        address = page.url
+        page.goto(urljoin(address, "/system_stats"))
+        while_away()
+        page.goto(address)
+    else:
+        page.reload()
     wait_until_ready(page)
     # The stock page logs errors of its own while it starts.
     page.errors[known:] = [error for error in page.errors[known:] if "figd" in error]

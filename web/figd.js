@@ -2,7 +2,7 @@ import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { element } from "./dom.js";
 import { migrate } from "./migration.js";
-import { narrowMistakes } from "./mistakes.js";
+import { explainMistakes } from "./mistakes.js";
 import { addPaletteEditor } from "./palette.js";
 import { refreshPanels } from "./panel.js";
 import { addResultPanel } from "./result.js";
@@ -25,7 +25,7 @@ app.registerExtension({
   setup() {
     document.head.append(element("link", { rel: "stylesheet", href: new URL("figd.css", import.meta.url).href }));
     followRuns(refreshPanels);
-    narrowMistakes();
+    explainMistakes();
     api.addEventListener("graphChanged", refreshPanels);
     app.canvas.canvas.addEventListener("litegraph:set-graph", refreshPanels);
   },

@@ -153,7 +153,7 @@ def test_the_search_finds_our_nodes_by_an_artists_words(page, server):
 
 
 @pytest.mark.parametrize("linked", [False, True], ids=["typed", "linked"])
-def test_a_mistakes_message_is_in_view_at_once(page, server, linked):
+def test_a_mistake_is_shown_by_the_host_alone(page, server, linked):
     needs_setting(page, "Comfy.RightSidePanel.ShowErrorsTab", "tab that hides the message")
     start = 0.7 if linked else 0.8
     show_palette(page, server, start_percent=start, end_percent=0.3)
@@ -161,8 +161,15 @@ def test_a_mistakes_message_is_in_view_at_once(page, server, linked):
         source = f"const n = app.graph.add(LiteGraph.createNode('PrimitiveFloat')); n.widgets[0].value = {start}"
         change(page, PALETTE, f"{source}; n.connect(0, node, node.findInputSlot('start_percent'))")
     page.evaluate("() => app.queuePrompt(0)")
-    expect(page.get_by_text(f"{start} to 0.3, is empty").first).to_be_in_viewport()
+    card = page.get_by_test_id("error-overlay")
+    expect(card).to_be_in_viewport()
+    page.wait_for_timeout(700);page.screenshot(path=f"/tmp/pg/err{linked}.png")
+    assert page.locator(".p-toast-message").count() == 0
+    if linked:
+        card.get_by_role("button", name="View details").click()
+    message = (page if linked else card).get_by_text(f"{start} to 0.3, is empty").first
+    expect(message).to_be_in_viewport(timeout=5000)
     blamed = page.evaluate("() => Object.values(app.lastNodeErrors ?? {}).flatMap(({ errors }) => errors)")
-    assert {error["extra_info"]["input_name"] for error in blamed} == (set() if linked else {"start_percent", "end_percent"})
+    assert {error["extra_info"]["input_name"] for error in blamed} == (set() if linked else {"start_percent"})
     # The host logs a refused prompt.
     page.errors[:] = [error for error in page.errors if "Prompt execution failed" not in error]

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from browser_kit import VALUES, change, on_node, reload, run, set_widget, show, small_scene
+from browser_kit import OPEN_TEMPLATE, VALUES, change, on_node, queue, reload, run, set_widget, show, small_scene
 from tools.server import node
 
 SAMPLER, APPLY = "FIGD_KSampler", "FIGD_ApplyGuidance"
@@ -66,10 +66,7 @@ def test_the_panel_says_what_the_report_does_and_is_not_saved(page, server):
         expect(panel(page)).to_contain_text(re.compile(words))
     assert "figd_" not in page.evaluate("async () => JSON.stringify(await app.graphToPrompt())")
     (png,) = (server.base / "output").glob(f"{prefix}_*")
-    page.evaluate(
-        "(bytes) => app.handleFile(new File([new Uint8Array(bytes)], 'made.png', { type: 'image/png' }))", list(png.read_bytes())
-    )
-    page.wait_for_function("() => app.extensionManager.workflow.activeWorkflow.filename == 'made'")
+    drop(page, png)
     assert [page.evaluate(VALUES)[key] for key in before if "FIGD" in before[key][0]] == [
         values for values in before.values() if "FIGD" in values[0]
     ]
@@ -94,6 +91,56 @@ def test_a_result_goes_to_the_tab_that_ran_and_stays_there(page, server, kind):
     assert "closer" in filled(page)
 
 
+def drop(page, file):
+    page.evaluate("([bytes, name]) => app.handleFile(new File([new Uint8Array(bytes)], name, { type: 'image/png' }))", [list(file.read_bytes()), file.name])
+    page.wait_for_function("(name) => app.extensionManager.workflow.activeWorkflow.filename == name", arg=file.stem)
+
+
+def open_as_template(page):
+    """The graph in front, again in a new tab, and in the same view."""
+    page.evaluate(OPEN_TEMPLATE, page.evaluate("() => ({ ...app.graph.serialize(), id: undefined })"))
+    page.evaluate("() => { Object.assign(app.canvas.ds, { scale: 1, offset: [120, 150] }); app.canvas.setDirty(true, true) }")
+
+
+def test_a_template_or_a_dropped_png_does_not_show_the_last_tabs_result(page, server):
+    open_graph(page, server, prefix=(prefix := f"dropped{next(seeds)}"))
+    own = front_tab(page)
+    run(page)
+    shown = filled(page)
+    (png,) = (server.base / "output").glob(f"{prefix}_*")
+    for open_another in (lambda: open_as_template(page), lambda: drop(page, png)):
+        open_another()
+        expect(panel(page)).to_contain_text("After a run", timeout=10_000)
+        click_tab(page, own)
+        expect(panel(page)).to_have_text(shown)
+
+
+@pytest.mark.parametrize("ends", ["later", "meanwhile"])
+def test_a_run_outlives_a_reload(page, server, ends):
+    open_graph(page, server)
+    stage = small_scene(steps=5000)
+    blocker = server.queue(server.prompt([stage.saved(stage.stock())]))
+    prompt_id = queue(page)
+
+    def finish():
+        server.request("/interrupt", {"prompt_id": blocker})
+        server.wait(prompt_id)
+
+    reload(page, finish if ends == "meanwhile" else None)
+    finish()
+    expect(panel(page)).to_contain_text(reported(server, prompt_id), timeout=10_000)
+
+
+def test_a_result_stays_when_its_workflow_is_renamed(page, server):
+    open_graph(page, server)
+    run(page)
+    shown = filled(page)
+    page.evaluate("(path) => app.extensionManager.workflow.renameWorkflow(app.extensionManager.workflow.activeWorkflow, path)", f"workflows/named{next(seeds)}.json")
+    change(page, SAMPLER, "node.title = 'Changed'")
+    page.evaluate("() => new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)))")
+    assert panel(page).text_content() == shown
+
+
 def test_after_an_undo_the_next_run_is_shown(page, server):
     open_graph(page, server)
     run(page)
@@ -109,7 +156,7 @@ def test_after_an_undo_the_next_run_is_shown(page, server):
     expect(panel(page)).to_contain_text(second)
 
 
-def test_after_a_reload_a_cached_run_fills_the_panels_again(page, server):
+def test_a_cached_run_fills_the_panels(page, server):
     stage = small_scene(seed=next(seeds))
     model = node(APPLY, model=stage.inputs["model"], vae=stage.vae, energy=node("FIGD_PaletteEnergy", colors="red")[0])[0]
     latents = stage.guided(node("FIGD_PaletteEnergy")[0]), stage.stock(model=model)
@@ -117,7 +164,9 @@ def test_after_a_reload_a_cached_run_fills_the_panels_again(page, server):
     run(page)
     expect(panel(page)).to_contain_text([FIGURES, FIGURES])
     before = panel(page).all_text_contents()
-    reload(page)
+    # A new tab has no results, and all of its run comes from the cache.
+    open_as_template(page)
+    expect(panel(page)).to_contain_text(["After a run"] * 2)
     run(page)
     expect(panel(page).filter(has_text=FIGURES)).to_have_count(2)
     assert sorted(panel(page).all_text_contents()) == sorted(before)

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 import kit
-from browser_kit import VALUES, load, opened
+from browser_kit import OPEN_TEMPLATE, VALUES, load, opened
 from tools import demo, examples, model_files, pictures, seeded, stand_ins, templates
 from tools.columns import title_of
 from tools.layout import DATA, ROOT
@@ -56,8 +56,6 @@ SEEN = """async () => {
   ctx.restore();
   return { nodes, wires: [...canvas.renderedPaths].filter(({ path }) => path).length, zoom: ds.scale };
 }"""
-# As the template browser opens one.
-OPEN = "(graph) => app.loadGraphData(graph, true, true, 'template', { openSource: 'template' })"
 LEAST_ZOOM = 8 / 14  # below it, the classic renderer draws no text
 
 
@@ -155,7 +153,7 @@ def test_a_family_template_guides_that_family_through_its_tiny_autoencoder(name,
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_a_template_is_readable_as_it_opens(page, name):
     page.set_viewport_size(WINDOW)
-    page.evaluate(OPEN, TEMPLATES[name])
+    page.evaluate(OPEN_TEMPLATE, TEMPLATES[name])
     seen = page.evaluate(SEEN)
     nodes = seen["nodes"]
     assert seen["zoom"] >= LEAST_ZOOM
@@ -169,7 +167,7 @@ def test_a_template_is_readable_as_it_opens(page, name):
 def test_without_its_reroutes_a_wire_is_seen_behind_a_node(page):
     graph = TEMPLATES["style_sd15"]
     page.set_viewport_size(WINDOW)
-    page.evaluate(OPEN, graph | {"extra": graph["extra"] | {"reroutes": [], "linkExtensions": []}})
+    page.evaluate(OPEN_TEMPLATE, graph | {"extra": graph["extra"] | {"reroutes": [], "linkExtensions": []}})
     assert "Prompt" in [node["title"] for node in page.evaluate(SEEN)["nodes"] if node["crossed"]]
 
 

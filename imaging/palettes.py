@@ -90,8 +90,3 @@ def swatch(colors: Tensor, shares: Tensor) -> Tensor:
     height, width = SWATCH_SIZE
     columns = torch.searchsorted(shares.cumsum(0), (torch.arange(width) + 0.5) / width).clamp(max=len(colors) - 1)
     return colors[columns].T[None, :, None].expand(-1, -1, height, -1)
-
-
-def squared_distances(lab: Tensor, colors: Tensor) -> Tensor:
-    """From each pixel of `lab` (1, 3, H, W) to each of `colors` (K, 3), as (1, K, H, W)."""
-    return torch.cdist(colors, lab[0].flatten(1).T).square().view(1, -1, *lab.shape[2:])

@@ -33,7 +33,7 @@ def _patched(model: Any, **changes: Any) -> Any:
 def at_strength(terms: Sequence[Term], strength: float) -> tuple[list[Term], list[str]]:
     """The terms that have something to do, with `strength` in their weights, and notes on all of them for the user."""
     terms = [term._replace(weight=term.weight * strength) for term in terms]
-    notes = [] if terms else ["No energy is connected, or it is bypassed or muted."]
+    notes = [] if terms else ["No energy is connected, or it is bypassed or muted." if strength else "'strength' is 0."]
     for term in terms:
         notes += [f"{term.name}: {note}" for note in term.notes]
         if term.why_idle and not term.helper:

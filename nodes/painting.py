@@ -11,11 +11,11 @@ from ..host.painting import paint
 from ..host.patching import at_strength
 from ..host.results import Result, show
 from .images import from_image, to_image, with_alpha
-from .node import EnergySocket, Node, number
-from .terms import Chain, to_terms
+from .node import EnergySocket, number
+from .terms import Chain, EnergyUser, to_terms
 
 
-class PaintImage(Node):
+class PaintImage(EnergyUser):
     """Paints a style or a palette onto any picture, at its own size. Needs no checkpoint and no VAE.
 
     It takes Style, Palette, Restoration, and Keep Colours with its `image`, which makes it a colour match. Weights and masks
@@ -31,7 +31,10 @@ class PaintImage(Node):
         return [
             io.Image.Input("image", tooltip="The picture to paint. Each picture of a batch is painted alone."),
             EnergySocket.Input(
-                "energy", optional=True, tooltip="What to paint, such as Style Energy or Palette Energy. Several can be chained."
+                "energy",
+                optional=True,
+                lazy=True,
+                tooltip="What to paint, such as Style Energy or Palette Energy. Several can be chained.",
             ),
             number("strength", 1.0, 0, 10, "How far all the energies go. 0.5 is half as far as 1, and 0 changes nothing."),
         ], [io.Image.Output(tooltip="The painted picture.")]

@@ -8,7 +8,7 @@ from ..host import decoders, patching, report
 from ..samplers import options
 from ..samplers.methods import METHODS
 from .node import EnergySocket, Node, OptionsSocket, number
-from .terms import Chain, to_terms
+from .terms import Chain, EnergyUser, to_terms
 
 
 def _guidance_inputs() -> list[Any]:
@@ -17,6 +17,7 @@ def _guidance_inputs() -> list[Any]:
         EnergySocket.Input(
             "energy",
             optional=True,
+            lazy=True,
             tooltip="The goal, such as Style Energy or Palette Energy. For several, chain them and connect the last.",
         ),
         number("strength", 1.0, 0, 10, "How strongly all the energies act. 1 is a good start; 0 gives exactly the stock result."),
@@ -32,7 +33,7 @@ def _stock_input(name: str, kind: Any, settings: dict[str, Any]) -> Any:
     return socket.Input(name, **{key: settings[key] for key in known if key in settings})
 
 
-class KSampler(Node):
+class KSampler(EnergyUser):
     """The stock KSampler, guided toward a style, a palette, a face, a sketch or a text.
 
     Use it as you would the KSampler, and connect the VAE and an energy. Leave `strength` at 1 at first: 0.5 is subtle,
@@ -65,7 +66,7 @@ class KSampler(Node):
         return latent, reports[-1] if reports else report.without_steps()
 
 
-class ApplyGuidance(Node):
+class ApplyGuidance(EnergyUser):
     """Makes a model follow energies in any sampler, detailer or upscaler.
 
     With the stock KSampler it gives exactly what FIGD KSampler gives, and its panel shows what happened in the sampler that

@@ -32,6 +32,18 @@ class EnergyNode(Node):
         return cls.window_problem(start_percent, end_percent) or True
 
 
+class EnergyUser(Node):
+    """A node with a `strength` and a lazy `energy`. At 0 the energies do not run, so their networks are not downloaded."""
+
+    @classmethod
+    def check_lazy_status(cls, strength: float, **inputs: Any) -> list[str]:
+        return ["energy"] if strength and inputs.get("energy", ()) is None else []
+
+    @classmethod
+    def execute(cls, **inputs: Any) -> io.NodeOutput:
+        return super().execute(**inputs | {"energy": inputs.get("energy") or ()})
+
+
 def tower_input(tooltip: str) -> Any:
     return io.MultiType.Input(
         "network", [NetworkSocket, io.ClipVision], tooltip=f"{tooltip} From Load Energy Network or Load CLIP Vision."

@@ -17,13 +17,13 @@ from .inprocess import call
 SIDE, PHOTO_SIDE = examples.USUAL[examples.POCKET].side, 384
 FRAME = 384, 384
 # Prompts, with seeds at which the unguided pocket model draws them well.
-DAISIES, MEADOW, SUNFLOWERS, TULIPS = ("daisy", 3), ("daisy", 1), ("yellow sunflower", 6), ("red tulip", 2)
+MEADOW, SUNFLOWERS, TULIPS = ("daisy", 1), ("yellow sunflower", 6), ("red tulip", 2)
 ROSE, MAN, WOMAN = ("pink rose", 2), ("man portrait", 2), ("woman portrait", 2)
 
 
 class Shot(NamedTuple):
     inputs: Mapping[str, Any]  # by the title of the node that loads it: a picture, a mask, or both
-    model: str = "no model"
+    model: str = "no checkpoint"
     changes: stand_ins.StandIns = {}
 
 
@@ -47,16 +47,12 @@ def _grey(image: Tensor) -> Tensor:
     return pictures.as_tensor(pictures.as_image(image).convert("L"))
 
 
-def _edges(image: Tensor) -> Tensor:
-    return call("Canny", image=image, low_threshold=0.2, high_threshold=0.5)[0]
-
-
 def pocket(subject: tuple[str, int], inputs: Mapping[str, Any], **changes: dict[str, Any]) -> Shot:
     """Only the size, the cfg, the prompt and the seed differ from the template's."""
     prompt, seed = subject
     sampling = {"cfg": examples.USUAL[examples.POCKET].sampling["cfg"], "seed": seed}
     loaded: dict[str, Any] = {"CheckpointLoaderSimple": {"ckpt_name": examples.POCKET}, "Prompt": {"text": prompt}}
-    loaded |= {"ControlNetLoader": {"control_net_name": examples.POCKET_CANNY}, "Picture size": {"width": SIDE, "height": SIDE}}
+    loaded |= {"Picture size": {"width": SIDE, "height": SIDE}}
     return Shot(inputs, "the pocket model (a toy)", loaded | {"KSampler": sampling, "FIGD_KSampler": sampling} | changes)
 
 
@@ -64,12 +60,6 @@ def photo(name: str, painting: Callable[[], Image.Image]) -> Shot:
     model, vae, latent, conditioning = call("PhotoModel", image=_photograph(name, PHOTO_SIDE))
     changes = {**stand_ins.loaders(model, vae, conditioning), "ModelSamplingAuraFlow": (model,), "Picture size": (latent,)}
     return Shot({"Painting": _drawn(painting)}, "the photo model (a stand-in)", changes)
-
-
-def _sky() -> Tensor:
-    """White above a line of hills."""
-    y, x = torch.meshgrid(torch.arange(SIDE) / SIDE, torch.arange(SIDE) / SIDE, indexing="ij")
-    return (y < 0.5 + 0.08 * torch.sin(9 * x)).float()[None]
 
 
 def _cut_out() -> tuple[Tensor, Tensor]:
@@ -105,26 +95,21 @@ def _edit() -> Shot:
 
 
 SHOTS: dict[str, Callable[[], Shot]] = {
-    "style_sd15": lambda: pocket(DAISIES, {"Painting": _drawn(pictures.strokes)}),
+    "a_photo_in_brand_colours": lambda: Shot({"Photo": _photograph("astronaut", PHOTO_SIDE)}),
+    "a_photo_painted_in_a_style": lambda: Shot(
+        {"Photo": _photograph("coffee", PHOTO_SIDE), "Painting": _drawn(pictures.strokes)}
+    ),
     "style_sdxl": lambda: pocket(SUNFLOWERS, {"Painting": _drawn(pictures.glass)}),
     "style_z_image": lambda: photo("chelsea", pictures.strokes),
     "style_flux2_klein": lambda: photo("coffee", pictures.glass),
     "style_qwen_image": lambda: photo("astronaut", pictures.woodcut),
     "brand_palette": lambda: pocket(SUNFLOWERS, {}),
-    "brand_palette_by_region": lambda: pocket(MEADOW, {"Regions": _sky()}),
     "second_pass_keeps_colours": lambda: pocket(("red rose", 1), {"First pass": _generated(ROSE)}, Enlarge={"width": SIDE}),
     "text": lambda: pocket(("flower", 3), {}),
     "image_similarity": lambda: pocket(("", 3), {"Reference": _generated(SUNFLOWERS)}),
     "sketch": lambda: pocket(("daisy", 12), {"Drawing": _drawn(pictures.drawing)}),
     "layout_map": lambda: pocket(("man portrait", 6), {"Reference": _generated(WOMAN)}),
-    "face_id_with_pose_controlnet": lambda: pocket(
-        ("portrait", 3),
-        {"Person": _generated(MAN), "Pose": _edges(_generated(WOMAN))},
-        **{"Face network": {"name": "MobileFaceNet.onnx"}},
-    ),
-    "sketch_controlnet_with_style": lambda: pocket(
-        MEADOW, {"Scribble": _edges(_generated(DAISIES)), "Painting": _drawn(pictures.woodcut)}
-    ),
+    "face_id": lambda: pocket(("portrait", 3), {"Person": _generated(MAN)}, **{"Face network": {"name": "MobileFaceNet.onnx"}}),
     "colourise": lambda: pocket(("yellow sunflower", 1), {"Grey photo": _grey(_generated(SUNFLOWERS))}),
     "exposure_bracket": lambda: _frames(("Dark", "Middle", "Bright"), scenes.bracket(_thrice("coffee"), scenes.SHAKEN)),
     "focus_stack": lambda: _frames(("Far", "Middle", "Near"), scenes.stack(_thrice("chelsea"))),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from .columns import titled
 from .examples import AURAFACE, CLIP, DINO, PICTURE, VGG, YUNET, Scene, saved, scene
 from .inprocess import pack
-from .model_files import KLEIN, POSE, QWEN_IMAGE, SCRIBBLE, SD15, SDXL, Z_IMAGE
+from .model_files import KLEIN, QWEN_IMAGE, SD15, SDXL, Z_IMAGE
 from .server import Link, node
 
 Job = Callable[[], list[Link]]
@@ -50,10 +50,17 @@ def _patched(stage: Scene, energy: Link) -> Link:
     return node("FIGD_ApplyGuidance", model=stage.inputs["model"], vae=stage.vae, energy=energy, options=_fast())[0]
 
 
-def style_sd15() -> list[Link]:
-    """A painting's style on SD 1.5
-    Load a *Painting*, type a *Prompt*, and run."""
-    return [_guided(scene(SD15, "a cat wearing glasses"), _style())]
+def a_photo_in_brand_colours() -> list[Link]:
+    """Start here: a photo in your brand's colours
+    Load a *Photo*, paste your colours into Palette Energy, and run. Skin stays as it is.
+    Lower *strength* for a tint, or set *look* to flat for a poster."""
+    return [saved(node("FIGD_PaintImage", image=picture("Photo"), energy=node("FIGD_PaletteEnergy")[0])[0])]
+
+
+def a_photo_painted_in_a_style() -> list[Link]:
+    """A photo, in a painting's style
+    Load a *Photo* and a *Painting*, and run."""
+    return [saved(node("FIGD_PaintImage", image=picture("Photo"), energy=_style())[0])]
 
 
 def style_sdxl() -> list[Link]:
@@ -100,17 +107,6 @@ def brand_palette() -> list[Link]:
     return [saved(node("FIGD_SnapPalette", image=stage.decode(stage.guided(energy, options=_fast())), energy=energy)[0])]
 
 
-def brand_palette_by_region() -> list[Link]:
-    """A palette for each region
-    Load a black and white picture into *Regions*. Any other mask works in its place.
-    Set the colours of both palettes, type a *Prompt*, and run."""
-    white = titled("Regions", "LoadImageMask", image=PICTURE, channel="red")[0]
-    black = node("InvertMask", mask=white)[0]
-    first = titled("Palette where white", "FIGD_PaletteEnergy", colors="#ffd6a5 50%, #ff8fa3, #fff1e6", mask=white)[0]
-    both = titled("Palette where black", "FIGD_PaletteEnergy", colors="#10243e 40%, #1f6f8b, #99c1b9", mask=black, energy=first)
-    return [_guided(scene(SD15, "mountains under a wide sky, poster"), both[0])]
-
-
 def second_pass_keeps_colours() -> list[Link]:
     """A second pass that keeps its colours
     Load the *First pass*, describe it in the *Prompt*, set the *width* on *Enlarge*, and run.
@@ -151,19 +147,12 @@ def layout_map() -> list[Link]:
     return [_guided(scene(SD15, "portrait photo of an old sailor"), energy), preview("The map that it follows", seen)]
 
 
-def face_id_with_pose_controlnet() -> list[Link]:
-    """A person in a given pose
-    Load a photo of the *Person*, and an OpenPose skeleton as the *Pose*. Then run.
-    Keep the face large: under 64 px it cannot carry a likeness."""
+def face_id() -> list[Link]:
+    """A person, in a new picture
+    Load a photo of the *Person*, type a *Prompt*, and run.
+    Ask for a portrait that faces the camera. A face under 64 px cannot carry a likeness."""
     energy = node("FIGD_FaceEnergy", network=_network(AURAFACE), detector=_network(YUNET), image=picture("Person"))[0]
-    stage = scene(SD15, "portrait, realistic photo").controlled(POSE, picture("Pose"))
-    return [_guided(stage, energy)]
-
-
-def sketch_controlnet_with_style() -> list[Link]:
-    """A scribble, painted in a style
-    Load a *Scribble* (white on black) and a *Painting*, describe the scribble in the *Prompt*, and run."""
-    return [_guided(scene(SD15, "a bicycle").controlled(SCRIBBLE, picture("Scribble")), _style())]
+    return [_guided(scene(SDXL, "portrait photo, facing the camera"), energy)]
 
 
 def colourise() -> list[Link]:
@@ -175,19 +164,18 @@ def colourise() -> list[Link]:
 
 
 JOBS = (
-    style_sd15,
+    a_photo_in_brand_colours,
+    a_photo_painted_in_a_style,
     style_sdxl,
     style_z_image,
     style_qwen_image,
     style_flux2_klein,
     brand_palette,
-    brand_palette_by_region,
     second_pass_keeps_colours,
     text,
     image_similarity,
     sketch,
     layout_map,
-    face_id_with_pose_controlnet,
-    sketch_controlnet_with_style,
+    face_id,
     colourise,
 )

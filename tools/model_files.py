@@ -27,10 +27,6 @@ def _split(repository: str, directory: str, name: str, gigabytes: float, latent_
 
 SD15 = _listed("Comfy-Org/stable-diffusion-v1-5-archive", "", "v1-5-pruned-emaonly-fp16", "checkpoints", 2.1, "SD15")
 SDXL = _listed("stabilityai/stable-diffusion-xl-base-1.0", "", "sd_xl_base_1.0", "checkpoints", 6.9, "SDXL")
-POSE, SCRIBBLE = (
-    _listed("comfyanonymous/ControlNet-v1-1_fp16_safetensors", "", f"control_v11p_sd15_{kind}_fp16", "controlnet", 0.7)
-    for kind in ("openpose", "scribble")
-)
 Z_IMAGE = _split("z_image_turbo", "diffusion_models", "z_image_turbo_bf16", 12.3, "Flux")
 Z_IMAGE_VAE = _split("z_image_turbo", "vae", "ae", 0.3)
 QWEN_3 = _split("z_image_turbo", "text_encoders", "qwen_3_4b", 8.0)

@@ -14,6 +14,7 @@ MARGINS, SOCKET, WIDGET = 44, 20, 28
 # Room for pictures, text boxes and the pack's panels, beside the sockets and widgets.
 EXTRA_HEIGHT = {"LoadImage": 240, "LoadImageMask": 240, "SaveImage": 290, "PreviewImage": 220, "MaskPreview": 220}
 EXTRA_HEIGHT |= {"CLIPTextEncode": 50, "FIGD_TextEnergy": 50, "FIGD_PaletteEnergy": 190, "FIGD_KSampler": 220}
+EXTRA_HEIGHT |= {"FIGD_PaintImage": 80}
 EXTRA_HEIGHT |= {"FIGD_ApplyGuidance": 200, "FIGD_FuseSources": 100, "FIGD_MergeEdit": 100, "FIGD_JointSourceFusion": 60}
 NOTE_SIZE, WINDOW = (340, 640), (1600, 900)
 

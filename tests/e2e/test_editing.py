@@ -163,7 +163,8 @@ def test_a_mistake_is_shown_by_the_host_alone(page, server, linked):
     page.evaluate("() => app.queuePrompt(0)")
     card = page.get_by_test_id("error-overlay")
     expect(card).to_be_in_viewport()
-    page.wait_for_timeout(700);page.screenshot(path=f"/tmp/pg/err{linked}.png")
+    page.wait_for_timeout(700)
+    page.screenshot(path=f"/tmp/pg/err{linked}.png")
     assert page.locator(".p-toast-message").count() == 0
     if linked:
         card.get_by_role("button", name="View details").click()

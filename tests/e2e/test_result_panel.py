@@ -92,7 +92,10 @@ def test_a_result_goes_to_the_tab_that_ran_and_stays_there(page, server, kind):
 
 
 def drop(page, file):
-    page.evaluate("([bytes, name]) => app.handleFile(new File([new Uint8Array(bytes)], name, { type: 'image/png' }))", [list(file.read_bytes()), file.name])
+    page.evaluate(
+        "([bytes, name]) => app.handleFile(new File([new Uint8Array(bytes)], name, { type: 'image/png' }))",
+        [list(file.read_bytes()), file.name],
+    )
     page.wait_for_function("(name) => app.extensionManager.workflow.activeWorkflow.filename == name", arg=file.stem)
 
 
@@ -135,7 +138,10 @@ def test_a_result_stays_when_its_workflow_is_renamed(page, server):
     open_graph(page, server)
     run(page)
     shown = filled(page)
-    page.evaluate("(path) => app.extensionManager.workflow.renameWorkflow(app.extensionManager.workflow.activeWorkflow, path)", f"workflows/named{next(seeds)}.json")
+    page.evaluate(
+        "(path) => app.extensionManager.workflow.renameWorkflow(app.extensionManager.workflow.activeWorkflow, path)",
+        f"workflows/named{next(seeds)}.json",
+    )
     change(page, SAMPLER, "node.title = 'Changed'")
     page.evaluate("() => new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)))")
     assert panel(page).text_content() == shown

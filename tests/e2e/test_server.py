@@ -49,6 +49,18 @@ def test_strength_zero_and_the_model_patch_give_the_same_pictures(server, stage)
     assert torch.equal(plain, off) and torch.equal(ours, patched) and not torch.equal(plain, ours)
 
 
+def test_at_strength_zero_no_network_is_loaded_or_downloaded(server, stage):
+    # It stands for a download: the run fails if it is reached.
+    (server.base / "models" / "figd" / "unreadable.pth").write_text("no weights")
+    energy = node("FIGD_StyleEnergy", network=node("FIGD_LoadNetwork", name="unreadable.pth")[0], image=GLASS)[0]
+    model = node("FIGD_ApplyGuidance", model=stage.inputs["model"], vae=stage.vae, energy=energy, strength=0)[0]
+    latent, painted = stage.guided(energy, strength=0), node("FIGD_PaintImage", image=GLASS, energy=energy, strength=0)[0]
+    *_, report = server.run([stage.decode(stage.stock(model=model)), painted], [report_of(latent)])
+    assert "'strength' is 0" in report
+    with pytest.raises(Failed, match="'unreadable.pth' in .* cannot be loaded"):
+        server.run([stage.decode(stage.guided(energy))])
+
+
 def test_the_documented_third_party_energy_runs_as_a_pack_of_its_own(server, stage):
     latent = stage.guided(node("SymmetryEnergy", energy=node("FIGD_PaletteEnergy", weight=0.2)[0])[0])
     guided, plain, report = server.run([stage.decode(latent), stage.decode(stage.stock())], [report_of(latent)])

@@ -10,18 +10,23 @@ import pytest
 
 import kit
 from browser_kit import OPEN_TEMPLATE, VALUES, load, opened
+from comfyui_figd.networks.downloads import NETWORKS, current_name
 from tools import demo, examples, model_files, pictures, seeded, stand_ins, templates
 from tools.columns import title_of
 from tools.layout import DATA, ROOT
-from tools.server import Failed, Link, in_order
+from tools.server import Failed, Link, in_order, node
 
 FILES = {file.stem: file for file in sorted((ROOT / "example_workflows").glob("*.json"))}
 TEMPLATES = {name: json.loads(file.read_text("utf-8")) for name, file in FILES.items()}
-with zipfile.ZipFile(ROOT / "tests" / "released" / "0.1.0.workflows.zip") as released:
-    WORKFLOWS = TEMPLATES | {f"0.1 {name}": json.loads(released.read(name)) for name in released.namelist()}
+RELEASED = ROOT / "tests" / "released"
+OLD_WORKFLOWS = {
+    (version, file.stem): json.loads(file.read_text("utf-8"))
+    for version in ("0.1.0", "0.2.0")
+    for file in zipfile.Path(RELEASED / f"{version}.workflows.zip").iterdir()
+}
 STAND_INS = {
     **dict.fromkeys((model_files.SD15, model_files.SDXL, "flux1-schnell-fp8.safetensors"), examples.POCKET),
-    **dict.fromkeys((model_files.POSE, model_files.SCRIBBLE), examples.POCKET_CANNY),
+    **dict.fromkeys((f"control_v11p_sd15_{kind}_fp16.safetensors" for kind in ("openpose", "scribble")), examples.POCKET_CANNY),
     **dict.fromkeys((examples.VGG, examples.DINO, "face-parsing"), "vit"),
     examples.CLIP: "clip",
     examples.AURAFACE: "identity.onnx",
@@ -69,7 +74,7 @@ def small(prompt):
         sized = "Latent" in entry["class_type"] or entry["class_type"] == "ImageScale"
         smaller = sizes | ({"width": 64, "height": 64} if sized else {})
         entry["inputs"] = {
-            k: smaller.get(k, STAND_INS.get(v, v) if isinstance(v, str) else v) for k, v in entry["inputs"].items()
+            k: smaller.get(k, STAND_INS.get(current_name(v), v) if isinstance(v, str) else v) for k, v in entry["inputs"].items()
         }
     return prompt
 
@@ -101,22 +106,70 @@ def test_the_files_are_those_that_the_code_makes():
         assert made == saved, "run: python3 tools/dev.py run tools.manual"
 
 
-@pytest.mark.parametrize("renderer", ["classic"], indirect=True)
-@pytest.mark.parametrize("name", WORKFLOWS)
-def test_every_workflow_opens_whole_and_the_server_takes_it(page, server, empty_model_files, name):
-    graph = WORKFLOWS[name]
+def opened_whole(page, graph):
+    """The prompt that the page makes of `graph`."""
     load(page, graph)
     assert page.evaluate("() => app.graph.nodes.filter((n) => !LiteGraph.registered_node_types[n.type]).length") == 0
     loaded = page.evaluate(VALUES)
     for saved in graph["nodes"]:
-        assert loaded[str(saved["id"])][1][: len(saved["widgets_values"])] == saved["widgets_values"]
+        values = [current_name(value) if isinstance(value, str) else value for value in saved["widgets_values"]]
+        assert loaded[str(saved["id"])][1][: len(values)] == values
+    assert not re.search(r"MB, \S+\)", json.dumps(loaded))
     assert page.evaluate("() => app.graph.links.size") == len(graph["links"])
-    prompt = page.evaluate("async () => (await app.graphToPrompt()).output")
-    if name in TEMPLATES:
-        for number, made in enumerate(in_order(templates.JOBS[name]()), 1):
-            chosen = {key: value for key, value in made.inputs.items() if not isinstance(value, Link)}
-            assert chosen.items() <= prompt[str(number)]["inputs"].items()
-    if examples.YUNET in json.dumps(prompt) and not (DATA / "faces").exists():
+    return page.evaluate("async () => (await app.graphToPrompt()).output")
+
+
+@pytest.mark.parametrize("renderer", ["classic"], indirect=True)
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_every_template_opens_whole_and_runs(page, server, empty_model_files, name):
+    prompt = opened_whole(page, TEMPLATES[name])
+    for number, made in enumerate(in_order(templates.JOBS[name]()), 1):
+        chosen = {key: value for key, value in made.inputs.items() if not isinstance(value, Link)}
+        assert chosen.items() <= prompt[str(number)]["inputs"].items()
+    assert_runs(server, prompt)
+
+
+@pytest.mark.parametrize("renderer", ["classic"], indirect=True)
+@pytest.mark.parametrize(("version", "name"), OLD_WORKFLOWS)
+def test_an_old_workflow_opens_whole_and_its_api_prompt_runs(page, server, empty_model_files, version, name):
+    graph, sockets = OLD_WORKFLOWS[version, name], json.loads((RELEASED / f"{version}.sockets.json").read_text("utf-8"))
+    prompt = opened_whole(page, graph)
+    # As that version saved it: with its own inputs only, and its own names for downloads.
+    for saved in (saved for saved in graph["nodes"] if saved["type"] in sockets and str(saved["id"]) in prompt):
+        then, entry = sockets[saved["type"]], prompt[str(saved["id"])]
+        known = {*then["links"], *(widget.partition(":")[0] for widget in then["widgets"])}
+        old_names = {current_name(value): value for value in saved["widgets_values"] if isinstance(value, str)}
+        entry["inputs"] = {k: old_names.get(v, v) if isinstance(v, str) else v for k, v in entry["inputs"].items() if k in known}
+    assert_runs(server, prompt)
+
+
+def test_every_old_name_of_a_download_is_accepted_and_migrated(page, server):
+    choices = json.loads((RELEASED / "0.2.0.sockets.json").read_text("utf-8"))
+    made = [node("FIGD_LoadNetwork", name=name)[0] for name in choices["FIGD_LoadNetwork"]["choices"]["name"]]
+    made += [node("FIGD_Options", decoder=name)[0] for name in choices["FIGD_Options"]["choices"]["decoder"]]
+    # At strength 0 they are validated, and nothing is downloaded.
+    energy = None
+    for network in made[: len(NETWORKS)]:
+        energy = node("FIGD_TextEnergy", network=network, text="a cat", energy=energy)[0]
+    server.run([node("FIGD_PaintImage", image=node("EmptyImage")[0], energy=energy, strength=0)[0]], made[len(NETWORKS) :])
+    saved = [
+        {
+            "id": id,
+            "type": link.node.kind,
+            "pos": [0, 0],
+            "widgets_values": ["figd"] * ("decoder" in link.node.inputs) + [*link.node.inputs.values()],
+        }
+        for id, link in enumerate(made, 1)
+    ]
+    load(page, {"version": 0.4, "last_node_id": len(saved), "last_link_id": 0, "links": [], "nodes": saved})
+    unlisted = "() => app.graph.nodes.flatMap((n) => n.widgets).filter((w) => w.type == 'combo' && !w.options.values.includes(w.value)).length"
+    assert len(page.evaluate(VALUES)) == len(made) and page.evaluate(unlisted) == 0
+    decoders = page.evaluate("() => app.graph.findNodesByType('FIGD_Options')[0].widgets[1].options.values")
+    assert [name for name in decoders if "download" in name] == ["tiny, download if missing"]
+
+
+def assert_runs(server, prompt):
+    if "download: YuNet" in json.dumps(prompt) and not (DATA / "faces").exists():
         if "FIGD_FaceEnergy" in json.dumps(prompt):
             pytest.skip("running it needs the face detector under FIGD_DATA")
         for entry in prompt.values():
@@ -165,7 +218,7 @@ def test_a_template_is_readable_as_it_opens(page, name):
 
 
 def test_without_its_reroutes_a_wire_is_seen_behind_a_node(page):
-    graph = TEMPLATES["style_sd15"]
+    graph = TEMPLATES["style_sdxl"]
     page.set_viewport_size(WINDOW)
     page.evaluate(OPEN_TEMPLATE, graph | {"extra": graph["extra"] | {"reroutes": [], "linkExtensions": []}})
     assert "Prompt" in [node["title"] for node in page.evaluate(SEEN)["nodes"] if node["crossed"]]
@@ -178,6 +231,10 @@ def test_a_note_names_nodes_and_widgets_that_are_there(name):
     specs = [spec for made in nodes for part in ("required", "optional") for spec in schemas[made.kind]["input"].get(part, {})]
     named = set(TEMPLATES[name]["nodes"][-1]["widgets_values"][0].split("*")[1::2])
     assert named and named <= {*specs, *map(title_of, nodes)}
+
+
+def test_the_first_template_needs_no_download_and_no_checkpoint():
+    assert "It needs no model, and downloads nothing" in TEMPLATES[min(TEMPLATES)]["nodes"][-1]["widgets_values"][0]
 
 
 def test_the_note_adds_up_the_downloads():

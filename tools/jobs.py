@@ -11,7 +11,7 @@ from .server import Link, node
 Job = Callable[[], list[Link]]
 # For the note of every graph that has such a node.
 ADVICE = {
-    "FIGD_StyleEnergy": "On Style Energy, *weight* 0.3 is a light touch and 3 a full repainting. *color* 0 keeps the prompt's colours."
+    "FIGD_StyleEnergy": "On Style Energy, *weight* 0.3 is a light touch and 3 a full repainting. *color* 0 keeps the picture's own colours."
 }
 
 

@@ -43,8 +43,8 @@ function whyUnused(node) {
 /** The controls of the colour at `index`. They are updated in place, so that the focus stays. */
 function swatch(index, edit) {
   const picker = element("input", { type: "color", title: "Pick this colour" });
-  const title = "Its share in percent. Left empty, it splits what the others leave.";
-  const share = element("input", { type: "number", min: 0, max: 100, step: "any", title });
+  const title = "Its share in percent. Left empty, it goes where it suits the picture.";
+  const share = element("input", { type: "number", min: 0, max: 100, step: "any", placeholder: "free", title });
   const remove = element("button", { title: "Remove" }, "×");
   const change = (values) => edit((colors) => colors.with(index, { ...colors[index], ...values }));
   let pause;
@@ -69,11 +69,10 @@ function swatch(index, edit) {
   return div("figd-swatch", picker, share, remove);
 }
 
-function fill({ children: [picker, share] }, color, part) {
+function fill({ children: [picker, share] }, color) {
   if (picker.value !== color.hex) picker.value = color.hex;
   // What is being typed, such as "12.", must stay as it is.
   if ((share.value === "" ? null : Number(share.value)) !== color.share) share.value = color.share ?? "";
-  share.placeholder = part === undefined ? "%" : `${Math.round(100 * part)}%`;
 }
 
 function piece(part, { hex }) {
@@ -133,7 +132,7 @@ export function addPaletteEditor(node) {
     add.disabled = colors.length === 0 && text.value.trim() !== "";
     while (controls.children.length - 1 < colors.length) add.before(swatch(controls.children.length - 1, edit));
     while (controls.children.length - 1 > colors.length) add.previousSibling.remove();
-    colors.forEach((color, index) => fill(controls.children[index], color, parts[index]));
+    colors.forEach((color, index) => fill(controls.children[index], color));
   }
 
   add.onclick = () => {

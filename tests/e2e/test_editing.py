@@ -29,6 +29,12 @@ def wait_for_text(page, wanted):
     page.wait_for_function(f"(wanted) => app.graph.findNodesByType('{PALETTE}')[0]?.widgets[0].value == wanted", arg=wanted)
 
 
+def wait_for_last_part(page, percent):
+    """The bar shows what the server has read."""
+    part = "Math.round(100 * document.querySelector('.figd-bar span:last-child')?.style.flexGrow)"
+    page.wait_for_function(f"(percent) => `${{{part}}}%` == percent", arg=percent)
+
+
 def add_button(page):
     return page.locator("[title='Add a colour']")
 
@@ -38,12 +44,12 @@ def test_shares_typed_one_after_another_are_all_kept(page, server):
     shares.nth(0).click()
     page.keyboard.type("50")
     shares.nth(1).click()
-    expect(shares.nth(2)).to_have_attribute("placeholder", "25%")
+    wait_for_last_part(page, "25%")
     page.keyboard.type("12.2")
-    expect(shares.nth(2)).to_have_attribute("placeholder", "38%")
+    wait_for_last_part(page, "38%")
     for rest in ("37%", "36%"):
         page.keyboard.press("ArrowUp")
-        expect(shares.nth(2)).to_have_attribute("placeholder", rest)
+        wait_for_last_part(page, rest)
     expect(shares.nth(1)).to_be_focused()
     assert text(page) == "#ff0000 50%, #00ff00 14.2%, #0000ff"
 
@@ -88,7 +94,8 @@ def test_a_colour_added_to_full_shares_gets_an_equal_part(page, server):
     swatches = open_editor(page, server, "red 60%, white 20%, blue 20%", 3)
     add_button(page).click()
     assert text(page) == "#ff0000 45%, #ffffff 15%, #0000ff 15%, #808080"
-    expect(swatches.nth(3).locator("[type=number]")).to_have_attribute("placeholder", "25%")
+    expect(swatches).to_have_count(4)
+    wait_for_last_part(page, "25%")
 
 
 def test_colours_that_are_not_used_are_not_offered(page, server):
@@ -163,13 +170,11 @@ def test_a_mistake_is_shown_by_the_host_alone(page, server, linked):
     page.evaluate("() => app.queuePrompt(0)")
     card = page.get_by_test_id("error-overlay")
     expect(card).to_be_in_viewport()
-    page.wait_for_timeout(700)
-    page.screenshot(path=f"/tmp/pg/err{linked}.png")
     assert page.locator(".p-toast-message").count() == 0
     if linked:
         card.get_by_role("button", name="View details").click()
     message = (page if linked else card).get_by_text(f"{start} to 0.3, is empty").first
-    expect(message).to_be_in_viewport(timeout=5000)
+    expect(message).to_be_in_viewport()
     blamed = page.evaluate("() => Object.values(app.lastNodeErrors ?? {}).flatMap(({ errors }) => errors)")
     assert {error["extra_info"]["input_name"] for error in blamed} == (set() if linked else {"start_percent"})
     # The host logs a refused prompt.

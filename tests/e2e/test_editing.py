@@ -110,7 +110,7 @@ def test_colours_that_are_not_used_are_not_offered(page, server):
 
 
 def test_what_a_user_types_stays_text(page, server):
-    open_editor(page, server, '<img src=x onerror="window.hacked=1">', 0)
+    open_editor(page, server, '<img/src=x onerror="window.hacked=1">', 0)
     expect(page.locator(".figd-palette")).to_contain_text("'<img' is not a colour")
     expect(add_button(page)).to_be_disabled()
     assert page.locator(".figd-panel img").count() == 0

@@ -12,6 +12,12 @@ from tools.server import node
 SAMPLER, APPLY = "FIGD_KSampler", "FIGD_ApplyGuidance"
 SIZES = "() => app.graph.nodes.filter((n) => n.type.startsWith('FIGD')).map((n) => [...n.size])"
 FIGURES = re.compile(r"0\.\d+")
+# Another pack that takes its time over the next graph, so that the graph is drawn well before its tab comes to the front.
+SLOW_PACK = """() => {
+  let pauses = 1;
+  const afterConfigureGraph = () => pauses-- > 0 && new Promise((resolve) => setTimeout(resolve, 500));
+  app.registerExtension({ name: `slow ${app.extensions.length}`, afterConfigureGraph });
+}"""
 # So that no test is served from another's cache.
 seeds = itertools.count(100)
 
@@ -21,7 +27,7 @@ def panel(page):
 
 
 def open_graph(page, server, kind=SAMPLER, prefix="browser", **palette):
-    stage, energy = small_scene(seed=next(seeds)), node("FIGD_PaletteEnergy", **palette)[0]
+    stage, energy = small_scene(seed=next(seeds)), node("FIGD_PaletteEnergy", colors="navy 60%, crimson 40%", **palette)[0]
     if kind == APPLY:
         latent = stage.stock(model=node(APPLY, model=stage.inputs["model"], vae=stage.vae, energy=energy)[0])
         return show(page, server, [stage.saved(latent, prefix)], APPLY)
@@ -112,26 +118,33 @@ def test_a_template_or_a_dropped_png_does_not_show_the_last_tabs_result(page, se
     shown = filled(page)
     (png,) = (server.base / "output").glob(f"{prefix}_*")
     for open_another in (lambda: open_as_template(page), lambda: drop(page, png)):
+        page.evaluate(SLOW_PACK)
         open_another()
         expect(panel(page)).to_contain_text("After a run", timeout=10_000)
         click_tab(page, own)
         expect(panel(page)).to_have_text(shown)
 
 
-@pytest.mark.parametrize("ends", ["later", "meanwhile"])
-def test_a_run_outlives_a_reload(page, server, ends):
+def test_runs_outlive_a_reload_whether_they_end_during_it_or_after_it(page, server):
+    def held_up_run():
+        stage = small_scene(steps=5000, seed=next(seeds))
+        blocker = server.queue(server.prompt([stage.saved(stage.stock())]))
+        set_widget(page, SAMPLER, "seed", next(seeds))
+        return blocker, queue(page)
+
+    def finish(blocker, prompt_id):
+        while not server.request(f"/history/{prompt_id}"):
+            server.request("/interrupt", {"prompt_id": blocker})
+            page.wait_for_timeout(100)
+
     open_graph(page, server)
-    stage = small_scene(steps=5000)
-    blocker = server.queue(server.prompt([stage.saved(stage.stock())]))
-    prompt_id = queue(page)
-
-    def finish():
-        server.request("/interrupt", {"prompt_id": blocker})
-        server.wait(prompt_id)
-
-    reload(page, finish if ends == "meanwhile" else None)
-    finish()
-    expect(panel(page)).to_contain_text(reported(server, prompt_id), timeout=10_000)
+    first, second = held_up_run(), held_up_run()
+    reload(page, lambda: finish(*first))
+    try:
+        expect(panel(page)).to_contain_text(reported(server, first[1]), timeout=20_000)
+    finally:
+        finish(*second)
+    expect(panel(page)).to_contain_text(reported(server, second[1]))
 
 
 def test_a_result_stays_when_its_workflow_is_renamed(page, server):
@@ -225,7 +238,7 @@ def test_what_other_packs_write_stays_text(page, server):
     show(page, server, [stage.saved(stage.guided(node("FIGD_PaletteEnergy")[0]))], SAMPLER)
     prompt_id = run(page)
     filled(page)
-    line = {"name": hostile, "points": [[1, 1]], "when": hostile}
+    line = {"name": hostile, "points": [[1, 1]], "when": hostile, "result": 1}
     page.evaluate(
         """([prompt_id, result]) => app.api.dispatchCustomEvent("figd.result", {
             prompt_id, nodes: [String(app.graph.findNodesByType("FIGD_KSampler")[0].id)], result: JSON.stringify(result) })""",

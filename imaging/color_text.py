@@ -25,15 +25,19 @@ ROUNDING = 3.5 / 255  # by which two notations of one colour may differ
 _WHOLE = r"\d{1,3}(?!\w|\.\d| *%)"
 _PATTERNS = {
     "function": r"(?:(?:rgb|hsl)a?|hwb|(?:ok)?l(?:ab|ch)|color(?=\([a-z])) *\([^()]*\)",
+    # Pantone, CMYK and other labelled values, which count only as a repeat of a code.
     "ink": r"(?:pantone|pms)\W{0,3}(?:[a-z]+ ){0,2}\d[\d-]*(?: ?(?:[cu]p?|tcx)\b)?|c\W{0,3}\d+(?:\W{1,4}[myk]\W{0,3}\d+){3}%?"
     r"|cmyk(?:\W{1,5}\d+){4}%?|(?:hs[lvb]|lab)(?:\W{1,5}\d+){3}%?",
+    # Three numbers or more, with the same gap between them.
     "triple": rf"{_WHOLE}(?P<gap>\"?(?:[ \t]*[,;/|][ \t]*|[ \t])\"?)[ \t]*{_WHOLE}(?:(?P=gap)[ \t]*{_WHOLE})+",
     "share": rf"(?:(?<!\w)-)?(?:(?:100|\d\d?),\d+|{NUMBER})[ \t]*%",
+    # A mistyped code is still a code, so that it is refused and not taken for a label.
     "hex": r"(?:#|0x)(?:[0-9a-f]+\b|\w*\d\w*)|(?!facade|decade)(?:[0-9a-f]{6}|(?=[a-f]*\d)[0-9a-f]{5,8}|[a-f]\d\d)\b",
     "number": rf"{NUMBER}\b",
     "key": r"[:=]",
     "comma": r"[,;|、+]|&(?!\w+=)|and\b",
     "filler": r"(?:hex|rgb|share)\b",
+    # Words in a row, with any number among them, up to the next code or share.
     "words": r"<?[^\W_]+(?:[ ._-]+(?:(?!(?:and|hex|rgb|cmyk|pantone|pms|[0-9a-f]{6})\b)[^\W\d_]+\b(?!\()|\d{1,4}\b(?! ?%|[., ]+\d)))*",
 }
 _TOKEN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()))
@@ -138,9 +142,11 @@ def _check_labels(entry: Entry, trust_own_line: bool) -> None:
     """A label that names another colour than its code's may be a colour of its own. But a brand's 'Plum' need not be CSS's."""
     codes = _of(entry, *CODES)
     for word in _of(entry, "words"):
-        if word.text.replace(" ", "") not in NAMES or (trust_own_line and word.line == codes[0].line):
+        joined, parts = word.text.replace(" ", ""), word.text.split()
+        names = [joined] if joined in NAMES else parts if set(parts) <= set(NAMES) else []
+        if trust_own_line and word.line == codes[0].line:
             continue
-        if not any(alike(from_code(word.text.replace(" ", "")), _color(code)) for code in codes):
+        if not all(any(alike(from_code(name), _color(code)) for code in codes) for name in names):
             raise ValueError(
                 f"'{word.text}' could be a colour of its own, or the label of {codes[-1].text}. "
                 f"Write a label as '{word.text}: {codes[-1].text}', and a colour as a hex code."

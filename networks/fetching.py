@@ -56,9 +56,10 @@ def _without_blocking(chunks: Generator[bytes, None, None]) -> Generator[bytes, 
 
 
 def _is_readable(path: Path) -> bool:
-    readers: dict[str, Callable[[Path], object]] = {".json": lambda file: json.loads(file.read_bytes()), ".onnx": read_graph}
     try:
-        return bool(readers.get(path.suffix, read_weights)(path))
+        if path.suffix == ".json":
+            return isinstance(json.loads(path.read_bytes()), dict)
+        return bool(read_graph(path).outputs if path.suffix == ".onnx" else read_weights(path))
     except Exception:
         # Each reader has errors of its own for a damaged file.
         return False

@@ -176,9 +176,10 @@ def test_what_a_closed_comfyui_left_half_done_is_not_the_model_and_is_cleared(hu
 
 
 @pytest.mark.parametrize("name", ["glintr100.onnx", "config.json", "model.safetensors"])
-def test_a_page_is_no_file_of_any_format(name, hub, folder):
-    hub.files = {name: PAGE}
-    with pytest.raises(ValueError, match="a web page came"):
+@pytest.mark.parametrize(("body", "cause"), [(PAGE, "a web page came"), (b"", "cut short")], ids=["a page", "nothing"])
+def test_a_page_or_an_empty_answer_is_no_file_of_any_format(name, body, cause, hub, folder):
+    hub.files = {name: body}
+    with pytest.raises(ValueError, match=cause):
         fetching.fetch(Download("a/b", "main", {name: Pin()}, "", 1), folder, lambda done: None)
 
 

@@ -143,6 +143,7 @@ def test_a_share_after_a_numeric_hex_code_is_not_a_decimal():
         ("CMYK 85 54 0 73", "no exact value"),
         ("cream\n#264653\n#2a9d8f", "'cream' is not a colour"),
         ("#264653 #2a9d8f tomato", "'tomato' could be a colour of its own"),
+        ("#264653 red white", "'red white' could be a colour of its own"),
         ("#FF264653", "could be #264653 with its opacity first, or #ff2646 with it last"),
         ("0x80264653", "opacity first"),
         ("hsl(0.55, 0.37, 0.24)", "scale of 1 or of 360"),

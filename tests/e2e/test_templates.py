@@ -159,7 +159,7 @@ def test_every_old_name_of_a_download_is_accepted_and_migrated(page, server):
         {
             "id": id,
             "type": link.node.kind,
-            "pos": [0, 0],
+            **{"pos": [0, 0], "size": [270, 80], "flags": {}, "order": id, "mode": 0, "properties": {}},
             "widgets_values": ["figd"] * ("decoder" in link.node.inputs) + [*link.node.inputs.values()],
         }
         for id, link in enumerate(made, 1)

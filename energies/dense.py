@@ -1,5 +1,7 @@
 """The distance between two dense maps, such as parsing logits, depth or patch features (Eq. 9.15 and 9.18)."""
 
+from functools import cache, lru_cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,7 +9,7 @@ from torch import Tensor
 from ..imaging.faces import Detector, faces_of, finder
 from ..imaging.filters import weighted_mean
 from ..imaging.reference import Reference
-from ..imaging.resample import crop, shake, squares
+from ..imaging.resample import Size, crop, shake, squares
 from .energy import Canvas, Energy, ImageNetwork, Loss, View
 from .term import Term, Tuning, Window
 
@@ -30,13 +32,18 @@ def _read(network: ImageNetwork, view: View, framing: object, boxes: Tensor) -> 
 def dense_map(network: ImageNetwork, reference: Reference) -> Term:
     """`network` gives (N, C, h, w). The picture is compared with the reference, place by place."""
 
+    @lru_cache(1)
+    def target_for(size: Size, device: torch.device, number: int) -> tuple[Tensor, Tensor]:
+        canvas = Canvas.of(size, device)._replace(batch_index=number)
+        image, keep = canvas.fit(reference, size)
+        return _read(network, View(image), None, canvas.boxes(squares(canvas.whole)))[0], keep
+
     def bind(canvas: Canvas) -> Loss:
         layout = squares(canvas.whole)
         boxes = canvas.boxes(layout)
-        fitted = canvas.fit(reference, canvas.size)
-        target = _read(network, View(fitted.image), None, boxes)[0]
+        target, keep = target_for(canvas.size, canvas.device, canvas.batch_index % len(reference.image))
         grid = target.shape[2], target.shape[3]
-        counted = canvas.mask * fitted.keep
+        counted = canvas.mask * keep
         cells = canvas.boxes(((0, 0, *grid),) * len(layout))
 
         def loss(view: View) -> Tensor:
@@ -54,14 +61,20 @@ def dense_map(network: ImageNetwork, reference: Reference) -> Term:
 
 def face_crops(detector: Detector, reference: Reference, side: int, device: torch.device) -> Tensor:
     """The square around the face of each reference photo, (N, 3, side, side)."""
-    return torch.cat([crop(image, face.square(), (side, side))[0] for image, face in faces_of(detector, reference, device)]).cpu()
+    return torch.cat(
+        [crop(image[:, :3], face.square(), (side, side))[0] for image, face in faces_of(detector, reference, device)]
+    ).cpu()
 
 
 def face_map(network: ImageNetwork, detector: Detector, faces: Tensor) -> Term:
     """As `dense_map`, between the two faces' boxes, wherever they are. `faces` comes from `face_crops`."""
 
+    @cache
+    def target_on(device: torch.device) -> Tensor:
+        return _comparable(network(faces.to(device, copy=True)).float()).mean(0)
+
     def bind(canvas: Canvas) -> Loss:
-        target = _comparable(network(faces.to(canvas.device, copy=True)).float()).mean(0)
+        target = target_on(canvas.device)
         find = finder(detector, canvas.mask, canvas.box)
 
         def loss(view: View) -> Tensor:

@@ -1,6 +1,7 @@
 """Distances between embeddings: to a text (Eq. 9.14), or to a picture (section 5.1)."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -24,9 +25,10 @@ def _toward(
     name: str, network: ImageNetwork, encode_target: Callable[[torch.device], Tensor], window: Window, tuning: Tuning
 ) -> Term:
     """One minus the cosine to a target, over crops that change with every step, so that no fixed pattern can fool it."""
+    target_on = cache(encode_target)
 
     def bind(canvas: Canvas) -> Loss:
-        target = F.normalize(encode_target(canvas.device), dim=-1)
+        target = F.normalize(target_on(canvas.device), dim=-1)
         boxes = canvas.boxes(squares(canvas.box))
         inside = canvas.mask / canvas.mask.amax().clamp(min=1e-8)
         framing = "embedding" if bool((inside == 1).all()) else object()

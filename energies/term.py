@@ -10,9 +10,6 @@ from ..imaging.resample import Size
 from ..paint.painter import Monitor, Painter, PolishingPainter
 from .energy import Canvas, Energy
 
-# Hints that other packs may give, and that the rule has no use for.
-UNUSED_KEYS = ("tint", "static")
-
 
 class Window(NamedTuple):
     """Where a term acts, in progress through the noise levels: see samplers/levels.py."""
@@ -48,15 +45,11 @@ class Tuning(NamedTuple):
     step: float = 0.3
     reach: float = 1.0
     detail: float = 0.0
-    momentum: float = 0.0
-    repeats: int = 1
     lands: bool = False
     updates: int = 20  # nudges in a window from 0 to 1, in any run. Fewer are each larger, so the whole push stays about the same
     nudges: bool = True  # whether it is nudged at a weight above 0. Below 0 every term is
     rank: int = 0  # see paint.painter.paint_all
-    redraws: bool = (
-        False  # whether its repaints are worth one more model call, in a run that has no step left to draw on from them
-    )
+    redraws: bool = False  # whether its repaints are worth one more model call, if no step is left to draw on from them
     preserves: bool = False  # it holds the picture as it was, so a light second pass gets all of its weight
 
 
@@ -76,7 +69,7 @@ class Term(NamedTuple):
     @classmethod
     def from_dict(cls, entry: Mapping[str, Any]) -> "Term":
         """Raises TypeError if a key is unknown or missing."""
-        rest = {key: value for key, value in entry.items() if key not in UNUSED_KEYS}
+        rest = dict(entry)
         energy, window, tuning = (
             {key: rest.pop(key) for key in kind._fields if key in rest} for kind in (Energy, Window, Tuning)
         )

@@ -77,7 +77,7 @@ class Reporter:
 
     def begin(self, guide: Guide, objective: Objective) -> None:
         self._run = guide, objective
-        self.warnings += [*objective.warnings, *guide.method.warnings]
+        self.warnings += guide.method.warnings
         names = [term.name for term in objective.terms]
         counts = Counter(names)
         self._names = [f"{name} {names[: k + 1].count(name)}" if counts[name] > 1 else name for k, name in enumerate(names)]
@@ -115,6 +115,7 @@ class Reporter:
         if self._run is None or guidance is None or guidance.decoding is None:
             return ["FIGD: no step was guided." if guidance else "FIGD: sampling with fused sources."]
         (guide, objective), method = self._run, (guidance.options or Options()).method
+        self.warnings += dict.fromkeys(objective.warnings)
         last = guide.schedule.steps - 1
         measured = [k for k, term in enumerate(objective.terms) if self._points[k] and not term.helper]
         if result is not None and measured:

@@ -27,6 +27,7 @@ SPAN = range(-2, 3)  # neighbouring angles. The detector follows a face to about
 MOST_DRIFT = 0.1  # in faces. Upright ones drift by 0.02 to 0.07
 AS_IT_LIES = 0.85  # in doubt, as with a face of 30 px, a photo is the right way up
 STEADY_SCORE = 0.93  # the mean over that span. Faces reach 0.97; coins and reflections only at single angles
+SHARPEST = 1120  # the side of the close-up that is kept, in which the face is 450 px tall
 NATURAL_TILT = 25  # degrees. So much is part of the pose, and is kept
 
 
@@ -91,7 +92,10 @@ def _is_kept(photo: Reference, face: Tensor) -> bool:
 
 @torch.no_grad()
 def largest_face(detector: Detector, photo: Reference, device: torch.device) -> tuple[Tensor, Tensor] | None:
-    """An upright close-up (1, 3, CLOSE_UP, CLOSE_UP) of the largest face in `photo`, and that face (15,) in its pixels."""
+    """An upright close-up (1, 4, S, S) of the largest face in `photo`, and that face (15,) in its pixels.
+
+    The fourth channel is 0 where the photo ends or is left out.
+    """
     finest = max(SEARCHES[-1][0])
     image = photo.within(finest**2 * min(photo.size) / max(photo.size), device).image
     # Enlarging a photo more than twice shows nothing new.
@@ -101,8 +105,14 @@ def largest_face(detector: Detector, photo: Reference, device: torch.device) -> 
         squares = [square_around(face) for face in found if _is_kept(photo, face)][:MOST_CANDIDATES]
         for top, left, side in sorted(squares, key=lambda square: -square[2]):
             close_up = photo.square(top, left, side, CLOSE_UP, device)
-            if (angle := _upright_angle(detector, close_up)) is not None:
-                close_up = _rotated(close_up, angle)
-                if (face := central_face(detector, close_up))[14] > SURE_SCORE:
-                    return close_up, face
+            if (angle := _upright_angle(detector, close_up)) is None:
+                continue
+            if (face := central_face(detector, _rotated(close_up, angle)))[14] > SURE_SCORE:
+                pixels = min(side, SHARPEST)
+                sharp, keep = (
+                    _rotated(planes.square(top, left, side, pixels, device), angle)
+                    for planes in (photo, Reference.whole(photo.keep))
+                )
+                # Past the photo's edge, a square is 0.5.
+                return torch.cat([sharp, (2 * keep - 1).clamp(0, 1)], 1), moved(face, (pixels / CLOSE_UP,) * 2)
     return None

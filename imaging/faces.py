@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .face_photos import largest_face
-from .face_search import LEAST_SCORE, SURROUNDINGS, Detector, candidates, confirmed, is_central
+from .face_search import LEAST_SCORE, SURE_SCORE, SURROUNDINGS, Detector, candidates, confirmed, is_central
 from .reference import Reference
 from .resample import Box, crop, scaled, stretch, tent
 
@@ -23,7 +23,7 @@ class Face(NamedTuple):
 
     @property
     def found(self) -> Tensor:
-        return self.score > LEAST_SCORE
+        return self.score > SURE_SCORE
 
     def square(self, margin: float = 1.2) -> Tensor:
         """A square box around the face, (B, 1, 4)."""
@@ -32,14 +32,13 @@ class Face(NamedTuple):
 
 
 def _closer(detector: Detector, image: Tensor, face: Face) -> Face:
-    """`face` with the box and landmarks that a close-up gives. In a view of the whole picture, a small face's are rough."""
+    """`face` as a close-up shows it. In a view of the whole picture, a small face has rough landmarks and a low score."""
     frame = face.square(SURROUNDINGS)
     found = detector(crop(image, frame, (detector.side, detector.side))[:, 0].clamp(0, 1))
     score, best = (found[..., 14] * is_central(found)).max(1)
     points = found[torch.arange(len(image), device=image.device), best, :14].unflatten(1, (7, 2))
     points = points * frame[..., 2:] + frame[..., :2].flip(-1)
-    points = torch.where(score[:, None, None] > LEAST_SCORE, points, torch.cat([face.corners, face.landmarks], 1))
-    return Face(points[:, :2], points[:, 2:], face.score)
+    return Face(points[:, :2], points[:, 2:], score * (face.score > LEAST_SCORE))
 
 
 def finder(detector: Detector, mask: Tensor, box: Box) -> Callable[[Tensor], Face]:
@@ -92,7 +91,7 @@ def ovals(faces: Tensor, like: Tensor, scale: float = 1.0) -> Tensor:
 
 
 def faces_of(detector: Detector, reference: Reference, device: torch.device) -> list[tuple[Tensor, Face]]:
-    """An upright close-up (1, 3, H, W) of the largest face in each reference photo, with that face."""
+    """An upright close-up (1, 4, S, S), with its alpha, of the largest face in each reference photo, with that face."""
     found = []
     for number, (image, keep) in enumerate(zip(reference.image, reference.keep, strict=True), 1):
         if not keep.amax():

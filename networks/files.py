@@ -23,7 +23,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 def _recognise(path: Path, clip_tokenizer: Path | None) -> Network:
     if path.is_dir():
-        return clip.from_folder(path) if (path / clip.CONFIG).exists() else pretrained.from_folder(path)
+        return clip.from_folder(path, read_weights) if (path / clip.CONFIG).exists() else pretrained.from_folder(path)
     if path.suffix.lower() == ".onnx":
         return arcface.from_file(path)
     weights = read_weights(path)
@@ -47,9 +47,10 @@ def load_network(path: Path, clip_tokenizer: Path | None = None) -> Network:
             return _recognise(path, clip_tokenizer)
     except ImportError as error:
         package = {"open_clip": "open_clip_torch"}.get(error.name or "", error.name)
+        requirement = f'"{package}<3"' if error.name == "open_clip" else package
         raise ValueError(
             f"'{path.name}' needs the Python package '{package}', which is missing or too old. "
-            f"Run `-m pip install -U {package}` with ComfyUI's Python, then restart. The list's downloads need no other package."
+            f"Run `-m pip install -U {requirement}` with ComfyUI's Python, then restart. The list's downloads work without it."
         ) from error
     except Exception as error:
         # Each library has errors of its own for a damaged file.

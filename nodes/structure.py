@@ -11,6 +11,7 @@ from ..energies.restore import DEGRADATIONS, RESTORE_WINDOW, restore
 from ..energies.sketch import SKETCH_WINDOW, lines_of, sketch
 from ..host.library import as_network
 from ..host.memory import load
+from ..imaging.faces import faces_of
 from ..imaging.reference import Reference
 from .images import from_image, to_reference
 from .node import NetworkSocket, number
@@ -41,8 +42,10 @@ class FaceEnergy(EnergyNode):
     @classmethod
     def run(cls, network: Any, detector: Any, image: Tensor, ignore: Tensor | None = None, **term: Any) -> tuple[Any, ...]:
         recogniser, finder = network.part("identity"), detector.part("faces", "detector")
-        faces = aligned_faces(finder, to_reference(image, ignore), recogniser.side, load(finder)).cpu()
-        return chained(identity(recogniser, finder, faces), **term), from_image(faces)
+        close_ups = faces_of(finder, to_reference(image, ignore), load(finder))
+        return chained(identity(recogniser, finder, close_ups), **term), from_image(
+            aligned_faces(close_ups, recogniser.side).cpu()
+        )
 
 
 class MapEnergy(EnergyNode):

@@ -19,15 +19,14 @@ def _toned(lab: Tensor, hue: Tensor | float, hue_tolerance: float, chroma: Tenso
     return torch.sigmoid(8 * (1 - torch.maximum(off_hue.abs(), off_chroma.abs())))
 
 
-def face_color(planes: Tensor, face: Tensor) -> Tensor:
-    """The mean (C,) of `planes` (1, C, H, W) over the middle of one face (4,)."""
-    weights = ovals(face[None], planes, CHEEKS) + 1e-12
-    return (planes * weights).sum((0, 2, 3)) / weights.sum()
+def _face_color(lab: Tensor, face: Tensor) -> Tensor:
+    weights = ovals(face[None], lab, CHEEKS) + 1e-12
+    return (lab * weights).sum((0, 2, 3)) / weights.sum()
 
 
-def skin_of(lab: Tensor, face: Tensor) -> Tensor:
-    """(1, 1, H, W): what has the tone of one face (4,) in `lab` (1, 3, H, W)."""
-    _, a, b = face_color(lab, face)
+def toned_like(lab: Tensor, skin: Tensor) -> Tensor:
+    """(1, 1, H, W): what in `lab` (1, 3, H, W) has the tone of one person's `skin` (3,)."""
+    _, a, b = skin
     return _toned(lab, torch.atan2(b, a), OWN_HUE, torch.hypot(a, b).clamp(min=0.1), OWN_CHROMA)
 
 
@@ -37,4 +36,4 @@ def skin_and_heads(lab: Tensor, faces: Tensor | None) -> Tensor:
         return _toned(lab, *ANY_HUE, *ANY_CHROMA)
     # Hair stands above a face's box.
     raised = faces - 0.1 * (faces[:, 3:] - faces[:, 1:2]) * torch.tensor([0.0, 1, 0, 1])
-    return torch.stack([ovals(raised, lab, 1.3), *(skin_of(lab, face) for face in faces)]).amax(0)
+    return torch.stack([ovals(raised, lab, 1.3), *(toned_like(lab, _face_color(lab, face)) for face in faces)]).amax(0)

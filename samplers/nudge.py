@@ -22,8 +22,8 @@ MOST_GAIN = 1.5
 FADE_BELOW = 0.3
 # A run of few steps leaves updates to its last one, where a whole push would wreck the picture.
 UNDENOISED = 0.4
-# A term's extra repeats start at this noise ratio. Above it, noise would erase what they gain.
-REPEATS_BELOW = 2.5
+# With no tiny decoder, updates are gathered in this many rounds between progress 0 and 1. Each round decodes once.
+ROUNDS = 8
 # The blur that parts a gradient's broad part from its detail, as a share of the picture's side.
 BROAD = 1 / 20
 # Several terms together push at most this many times as hard as the strongest, or a stack would wreck the picture.
@@ -37,9 +37,10 @@ class Update(NamedTuple):
     limit: float  # on the RMS of the clean prediction's shift, at weight 1
     clean_weight: float  # how much of that shift reaches the state
     number: int  # among the term's updates; it picks the jitter
+    round: int
 
 
-def updates_of(term: Term, inner_steps: int) -> list[tuple[float, Update]]:
+def updates_of(term: Term, inner_steps: int, in_rounds: bool = False) -> list[tuple[float, Update]]:
     """The updates that a DDPM run of `tuning.updates` steps would make in the term's window, each with the progress at which it is due."""
     tuning, (start, end) = term.tuning, term.window
     spans = list(pairwise(np.linspace(start, end, max(1, round(tuning.updates * (end - start))) + 1).tolist()))
@@ -47,10 +48,13 @@ def updates_of(term: Term, inner_steps: int) -> list[tuple[float, Update]]:
     updates: list[tuple[float, Update]] = []
     for (now, later), fade in zip(spans, fades if any(fades) else [1.0], strict=True):
         step = Step(ratio_at(now), ratio_at(later))
-        parts = inner_steps * (tuning.repeats if step.s < REPEATS_BELOW else 1) if fade else 0
+        parts = inner_steps if fade else 0
         # The gain grows with the noise as Eq. 13 does.
         limit = tuning.step * min(1 + step.s**2 / 4, MOST_GAIN) * fade
-        updates += [((now + later) / 2, Update(limit / parts, step.clean_weight, len(updates) + part)) for part in range(parts)]
+        middle = (now + later) / 2
+        its_round = int(middle * ROUNDS)
+        due = min(max((its_round + 0.5) / ROUNDS, start), end) if in_rounds else middle
+        updates += [(due, Update(limit / parts, step.clean_weight, len(updates) + part, its_round)) for part in range(parts)]
     return updates
 
 
@@ -102,18 +106,21 @@ class Nudges:
 
     def __init__(self, objective: Objective, chosen: Sequence[int], schedule: Schedule, inner_steps: int) -> None:
         self.objective, self._schedule, terms = objective, schedule, objective.terms
-        self.work = {k: share_out(updates_of(terms[k], inner_steps), terms[k].window, schedule) for k in chosen}
+        in_rounds = objective.codec.linear is not None
+        self.work = {k: share_out(updates_of(terms[k], inner_steps, in_rounds), terms[k].window, schedule) for k in chosen}
         self._jitters = draw_jitter(JITTERS).to(objective.device)
         self._first_energy: dict[int, Tensor] = {}
-        self._velocity: dict[int, Tensor] = {}
 
     def __call__(self, latent: Tensor, number: int, active: Sequence[int]) -> tuple[Tensor, list[tuple[Sequence[int], Figures]]]:
         """The clean prediction after the updates of step `number`, and what each of them saw."""
         seen: list[tuple[Sequence[int], Figures]] = []
+        decoded_in, decoders = -1, None
         for turn in range(max(len(self.work[k][number]) for k in active)):
             updates = {k: self.work[k][number][turn] for k in active if turn < len(self.work[k][number])}
             jitter = self._jitters[max(update.number for update in updates.values()) % JITTERS]
-            figures, gradients = self.objective.read(latent, jitter, list(updates))
+            if (its_round := min(update.round for update in updates.values())) > decoded_in:
+                decoded_in, decoders = its_round, self.objective.linearised(latent)
+            figures, gradients = self.objective.read(latent, jitter, list(updates), decoders)
             energies = figures.energy.masked_fill(figures.absent | figures.broken, 0)
             readings = zip(updates.items(), energies.unbind(1), gradients.unbind(1), strict=True)
             latent = latent + combine(
@@ -129,8 +136,6 @@ class Nudges:
             first = self._first_energy.get(k, energy)
             first = self._first_energy[k] = torch.where(first > 0, first, energy)
             room = (2 * first + 0.01 - energy).clamp(min=0)
-        if term.tuning.momentum:
-            gradient = self._velocity[k] = gradient + term.tuning.momentum * self._velocity.get(k, 0)
         if (noise_mask := self.objective.batch.noise_mask) is not None:
             region = region * (noise_mask > 0)
         limit = update.limit * (1.0 if term.tuning.lands or self._schedule.denoises_after(number) else UNDENOISED)

@@ -27,6 +27,9 @@ class Codec(NamedTuple):
     scale: int = 1  # pixels along a latent cell
     tiny: bool = False  # whether `differentiable_decode` is cheap enough to descend through
     final_decode: Decoder | None = None  # what will decode the result, if `decode` only approximates that
+    linear: Decoder | None = (
+        None  # from a change of the latent to one of the picture, if `differentiable_decode` is too slow to nudge
+    )
 
 
 PIXELS = Codec(lambda latent: latent, lambda image: image, lambda latent: latent)
@@ -86,6 +89,9 @@ class Objective:
             ]
             self.regions = torch.stack([average(torch.cat(masks), grid) for masks in self.masks])
 
+    def warn(self, k: int, warning: str) -> None:
+        self.warnings.append(f"{self.terms[k].name}: {warning}")
+
     def _acts(self, row: int, k: int, mask: Tensor) -> bool:
         """Whether term `k` may change picture `row`. If not, a warning says why."""
         term, canvas = self.terms[k], self.canvases[row][k]
@@ -130,19 +136,34 @@ class Objective:
 
         return torch.stack([self.runtime.attempt(partial(measure_one, row)) for row in range(len(latent))])
 
-    def read(self, latent: Tensor, jitter: Tensor, active: Sequence[int]) -> Reading:
-        """The `active` terms' energies and their gradients in `latent` (B, C, h, w). All share one decode."""
-        rows = [self.runtime.attempt(partial(self._read_one, row, latent, jitter, active)) for row in range(len(latent))]
+    def linearised(self, latent: Tensor) -> list[Decoder] | None:
+        """For each picture, z -> decode(latent) + linear(z - latent). None if the codec has no linear model."""
+        if (linear := self.codec.linear) is None:
+            return None
+
+        def around(centre: Tensor) -> Decoder:
+            with autograd(False):
+                rest = self.codec.decode(centre.clone()) - linear(centre.clone())
+            return lambda latent: rest + linear(latent)
+
+        return [self.runtime.attempt(partial(around, centre)) for centre in latent.split(1)]
+
+    def read(self, latent: Tensor, jitter: Tensor, active: Sequence[int], decoders: Sequence[Decoder] | None = None) -> Reading:
+        """The `active` terms' energies and their gradients in `latent` (B, C, h, w). All share one decode of each picture."""
+        each = enumerate(decoders or [self.codec.differentiable_decode] * len(latent))
+        rows = [self.runtime.attempt(partial(self._read_one, row, latent, jitter, active, decode)) for row, decode in each]
         energy, gradients = (torch.cat(parts) for parts in zip(*rows, strict=True))
         norm = gradients.flatten(2).norm(dim=2)
         absent = energy.isnan() & (norm == 0)
         broken = ~(energy + norm).isfinite() & ~absent
         return Reading(Figures(energy, absent, broken, norm, norm), gradients.masked_fill(broken[..., None, None, None], 0))
 
-    def _read_one(self, row: int, latent: Tensor, jitter: Tensor, active: Sequence[int]) -> tuple[Tensor, Tensor]:
+    def _read_one(
+        self, row: int, latent: Tensor, jitter: Tensor, active: Sequence[int], decode: Decoder
+    ) -> tuple[Tensor, Tensor]:
         with autograd(True):
             latent = latent[row, None].detach().clone().requires_grad_()
-            view = View(self.codec.differentiable_decode(latent), jitter.clone())
+            view = View(decode(latent), jitter.clone())
             energies = [self.losses[row][k](view).float() for k in active]
             for k, energy in zip(active, energies, strict=True):
                 if not energy.requires_grad:

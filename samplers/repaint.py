@@ -93,7 +93,10 @@ class Repaints:
             decoded = objective.codec.decode(latent).clamp(0, 1)
             energies, unpainted = objective.energies(row, decoded, list(due)), self._first_picture(row, latent, decoded)
             dropped = {k: decoded.new_zeros((), dtype=torch.bool) for k in due}
-            monitors = {k: Monitor(objective.runtime.progress, flag.logical_or_) for k, flag in dropped.items()}
+            monitors = {
+                k: Monitor(objective.runtime.progress, flag.logical_or_, partial(objective.warn, k))
+                for k, flag in dropped.items()
+            }
             acting = {k: [each.repaint for each in due[k]] for k in due if objective.acts[row][k]}
             change = torch.zeros_like(latent)
             if acting:

@@ -36,7 +36,8 @@ def seeded_networks():
 
 
 def test_open_clip_embeddings_and_features_are_open_clips_own():
-    theirs, ours = open_clip.create_model(f"local-dir:{MODELS / 'clip'}").eval(), load("clip")
+    theirs, ours = open_clip.CLIP(**kit.OPEN_CLIP).eval(), load("clip")
+    open_clip.load_checkpoint(theirs, str(MODELS / "clip" / "open_clip_model.safetensors"))
     seen = pixels(ours.part("embedding"))
     torch.testing.assert_close(ours.part("text")("a red rose"), theirs.encode_text(open_clip.tokenize(["a red rose"], 16))[0])
     torch.testing.assert_close(ours.part("embedding")(IMAGE), theirs.encode_image(seen))
@@ -71,16 +72,29 @@ def test_a_naflex_siglip_is_refused_by_name():
             load(name)
 
 
-def test_a_siglip_tower_loads_through_open_clip():
+def test_a_siglip_folder_loads_through_open_clip_with_its_own_tokenizer_and_fetches_nothing():
     vision = {"image_size": 256, "timm_model_name": "vit_base_patch32_siglip_256", "timm_pool": "map", "timm_proj": "none"}
-    config = kit.OPEN_CLIP | {"embed_dim": 768, "custom_text": True, "vision_cfg": vision}
-    (MODELS / "siglip").mkdir()
-    (MODELS / "siglip" / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    theirs = open_clip.create_model(f"local-dir:{MODELS / 'siglip'}", load_weights=False).eval()
-    save_file(theirs.state_dict(), MODELS / "siglip" / "open_clip_model.safetensors")
+    text = kit.OPEN_CLIP["text_cfg"] | {"hf_tokenizer_name": "someone/tokenizer", "tokenizer_kwargs": {"clean": "canonicalize"}}
+    shape = {"embed_dim": 768, "vision_cfg": vision, "text_cfg": text}
+    theirs, folder = open_clip.CustomTextCLIP(**shape).eval(), MODELS / "siglip"
+    (tokenizer := transformers.CLIPTokenizer.from_pretrained(library.CLIP_TOKENIZER)).save_pretrained(folder)
+    config = shape | {"custom_text": True, "vision_cfg": vision | {"timm_model_pretrained": True}}
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config, "preprocess_cfg": {"mean": [0.5] * 3}}))
+    save_file(theirs.state_dict(), folder / "open_clip_model.safetensors")
+    save_file({"for transformers": torch.zeros(1)}, folder / "model.safetensors")
     ours, image = load("siglip"), torch.rand(1, 3, 256, 256)
-    torch.testing.assert_close(ours.part("embedding")(image), theirs.encode_image(pixels(ours.part("embedding"), image)))
+    torch.testing.assert_close(ours.part("embedding")(image), theirs.encode_image((image - 0.5) / ours.part("embedding").std))
     assert ours.part("texture")(image).shape == (1, 768, 8, 8)
+    tokens = tokenizer(["a cat"], padding="max_length", max_length=16, return_tensors="pt").input_ids
+    torch.testing.assert_close(ours.part("text")("A cat!"), theirs.encode_text(tokens)[0])
+    with pytest.raises(ValueError, match="longer than the 16 tokens"):
+        ours.part("text")("cat " * 15)
+
+
+def test_an_open_clip_that_is_too_old_is_named_with_a_command_that_keeps_timm(monkeypatch):
+    monkeypatch.setattr(open_clip, "__version__", "2.24.0")
+    with pytest.raises(ValueError, match='missing or too old.* -U "open_clip_torch<3"'):
+        load("clip")
 
 
 def _depth():

@@ -76,7 +76,7 @@ def test_links_in_the_manual_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-def test_installing_the_requirements_changes_no_package_that_is_there():
+def test_installing_the_requirements_upgrades_no_package_that_is_there():
     assert tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"] == REQUIREMENTS
     lines = (line.partition("#")[0].strip() for line in (HOST / "requirements.txt").read_text().splitlines())
     # ComfyUI imports requests, though its older releases do not list it.
@@ -84,9 +84,14 @@ def test_installing_the_requirements_changes_no_package_that_is_there():
     for needed in map(Requirement, REQUIREMENTS):
         if needed.name in of_the_host:
             assert not needed.specifier, f"{needed} could replace ComfyUI's"
-        else:
-            brought = map(Requirement, metadata.requires(needed.name) or ())
-            assert not [each for each in brought if not each.marker or each.marker.evaluate({"extra": ""})], needed
+            continue
+        assert metadata.version(needed.name) in needed.specifier, "run: python3 tools/dev.py test"
+        for brought in map(Requirement, metadata.requires(needed.name) or ()):
+            if not brought.marker or brought.marker.evaluate({"extra": ""}):
+                # ComfyUI runs on no torch before 2.
+                assert "2.0" in brought.specifier if brought.name == "torch" else not brought.specifier, (needed, brought)
+    (open_clip,) = (needed for needed in map(Requirement, REQUIREMENTS) if needed.name == "open_clip_torch")
+    assert "2.0" in open_clip.specifier, "an old open_clip that another pack installed must stay"
 
 
 def test_importing_the_pack_imports_no_heavy_library():

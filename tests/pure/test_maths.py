@@ -133,25 +133,12 @@ def test_lgd_mc_weighs_its_draws_by_their_likelihood_and_gives_an_absent_one_not
     assert reading.figures.energy.item() == pytest.approx((randn(0) - TARGET).square().mean().item())
 
 
-def test_momentum_repeats_and_detail_each_do_what_they_say():
-    def kicks(**tuning):
-        guide = make_guide("figd", ratios=[1.0, 0.0], term=term_of(window=(0.6, 1), reach=1e3, step=0.01, **tuning))
-        guide(lambda x, sigma: Estimate(randn(0)), randn(0), torch.ones(1))
-        return len(guide.records), guide.offset
-
-    (count, plain), (repeated, in_parts) = kicks(), kicks(repeats=3)
-    assert repeated == 3 * count
-    assert in_parts.norm().item() == pytest.approx(plain.norm().item(), rel=0.02)
+def test_detail_drops_the_broad_part_of_a_push():
     broad = [
         nudge.shift(term_of(detail=detail), 1, torch.tensor([1e9]), 1 + randn(0, 1, 1, 64, 64), torch.ones(1))
         for detail in (0, 1)
     ]
     assert broad[1].mean().abs() < 0.05 * broad[0].mean().abs()
-    signs = iter([1, *[-0.1] * 50])
-    turning = term_of(lambda view: 1e3 + next(signs) * view.image.mean((1, 2, 3)), window=(0.9, 1), momentum=0.5)
-    guide = make_guide("figd", ratios=[0.3, 0.0], term=turning)
-    guide(lambda x, sigma: Estimate(x), randn(0), torch.tensor([0.3]))
-    assert (guide.offset < 0).all()
 
 
 @pytest.mark.parametrize("noise", [Noise(), Noise(flow=True), Noise(flow=True, scale=8.0)])

@@ -87,7 +87,8 @@ def _skin_color(image: Tensor, landmarks: Tensor) -> Tensor:
 
 def _skin_lightness(image: Tensor, landmarks: Tensor) -> Tensor:
     """Less the exposure. A picture may hold nothing white, so its brightest part tells only half of that."""
-    return luma(_skin_color(image, landmarks)) / (luma(image)[..., ::4, ::4].quantile(WHITE) + DARKEST).sqrt()
+    tones = luma(image)[..., ::4, ::4].flatten().sort().values
+    return luma(_skin_color(image, landmarks)) / (tones[int(WHITE * len(tones))] + DARKEST).sqrt()
 
 
 def _retoned(image: Tensor, landmarks: Tensor, portrait: Portrait) -> Tensor:

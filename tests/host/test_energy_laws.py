@@ -7,7 +7,8 @@ import kit
 from comfyui_figd.energies.dense import dense_map, face_crops, face_map
 from comfyui_figd.energies.embedding import image_distance, text_distance
 from comfyui_figd.energies.energy import Canvas, View
-from comfyui_figd.energies.identity import aligned_faces, identity
+from comfyui_figd.energies.identity import identity
+from comfyui_figd.imaging.faces import faces_of
 from comfyui_figd.energies.keep import keep_colors
 from comfyui_figd.energies.palette import palette
 from comfyui_figd.energies.restore import restore
@@ -52,9 +53,7 @@ MAKERS = {
     # A random text tower describes nothing, so the photo's own embedding stands for its caption.
     "text": lambda: text_distance(part("clip", "embedding"), part("clip", "embedding")(PHOTO[..., 16:80])[0]),
     "image": lambda: image_distance(part("vit", "embedding"), REFERENCE),
-    "face": lambda: identity(
-        part("identity.onnx", "identity"), FixedDetector(), aligned_faces(FixedDetector(), REFERENCE, 112, CPU)
-    ),
+    "face": lambda: identity(part("identity.onnx", "identity"), FixedDetector(), faces_of(FixedDetector(), REFERENCE, CPU)),
     "map": lambda: dense_map(part("vit", "map"), REFERENCE),
     "face map": lambda: face_map(part("vit", "map"), FixedDetector(), face_crops(FixedDetector(), REFERENCE, 64, CPU)),
     "sketch": lambda: sketch(lines_of(REFERENCE, None, CPU)),

@@ -13,11 +13,11 @@ from tools import pictures
 from tools.inprocess import pack
 from tools.layout import DATA
 
-from . import judges
-from .bench import seconds
-from .color_judge import Verdict, color_errors, drift, judge
+from .judges import content
+from .judges.color import Verdict, color_errors, drift, judge
 from .studio import Studio, main, planes, table
 from .subjects import drawing, generated, photograph
+from .timing.bench import seconds
 
 BRANDS = (
     "#264653, #2a9d8f, #e9c46a, #e76f51",
@@ -50,7 +50,7 @@ def _photographs(studio: Studio) -> Iterator[tuple[Tensor, str, Tensor]]:
 
 def natural(studio: Studio) -> None:
     """Beside a plain colour transfer to the palette's swatch."""
-    faces, detector = pack("imaging.faces"), studio.network("yunet_final.pth")
+    faces, detector = pack("imaging.faces.finding"), studio.network("yunet_final.pth")
     figures: dict[str, list[list[Any]]] = {}
     shown = []
     for seed, (image, brand, colors) in enumerate(_photographs(studio)):
@@ -171,8 +171,8 @@ def restoration(studio: Studio) -> None:
         energy = studio.call("FIGD_RestoreEnergy", image=image, degradation=degradation)[0]
         made = [subject.picture(energy, steps=steps) for subject in subjects.values() for steps in (4, 20)]
         seen = [F.avg_pool2d(planes(x), 8) if degradation == "downscale" else pack("imaging.color").luma(planes(x)) for x in made]
-        rows.append([f"{degradation}, against the observation", *(judges.psnr(x, planes(image))[0] for x in seen)])
-        rows.append([f"{degradation}, against the truth", *(judges.psnr(planes(x), planes(truth))[0] for x in made)])
+        rows.append([f"{degradation}, against the observation", *(content.psnr(x, planes(image))[0] for x in seen)])
+        rows.append([f"{degradation}, against the truth", *(content.psnr(planes(x), planes(truth))[0] for x in made)])
         shown.append([image, *made])
     labels = [f"{model}, {steps} steps" for model in subjects for steps in (4, 20)]
     table(["dB", *labels], rows)

@@ -13,8 +13,8 @@ from torch import Tensor
 from tools import pictures
 from tools.layout import DATA
 
+from .judges.style import judge
 from .studio import Studio, planes
-from .style_judge import judge
 
 OPTIONS: dict[str, dict[str, Any]] = {
     "network": {"default": "vgg16.safetensors", "help": "the guiding network, as Load Energy Network lists it"},

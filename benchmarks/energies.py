@@ -9,7 +9,8 @@ from torch import Tensor
 from tools import pictures
 from tools.layout import DATA
 
-from . import comparison, judges, second_opinion
+from . import comparison
+from .judges import content, likeness
 from .studio import Studio, main, planes, subject, table
 
 FLOWERS = ("daisy", "sunflower", "tulip", "rose")
@@ -28,7 +29,7 @@ def _show(studio: Studio, name: str, reference: Tensor, plain: Tensor, guided: T
 
 
 def _followed(studio: Studio, images: Tensor, lines: Tensor) -> Tensor:
-    return judges.edge_score(planes(studio.edges(images))[:, :1] > 0.5, planes(lines)[:, :1] > 0.5).mean()
+    return content.edge_score(planes(studio.edges(images))[:, :1] > 0.5, planes(lines)[:, :1] > 0.5).mean()
 
 
 def _sunflower(studio: Studio) -> Tensor:
@@ -56,7 +57,7 @@ def sketch(studio: Studio) -> None:
 
 def image_and_map(studio: Studio) -> None:
     reference, plain, rows = _sunflower(studio), studio.plain(BLANK), []
-    for kind, distance in (("Image", judges.content_distance), ("Map", judges.layout_distance)):
+    for kind, distance in (("Image", content.content_distance), ("Map", content.layout_distance)):
         guided = studio.pictures(
             BLANK, studio.call(f"FIGD_{kind}Energy", network=studio.network("dinov2-small"), image=reference)[0]
         )
@@ -112,7 +113,7 @@ def face(studio: Studio) -> None:
                 prompt = "woman portrait" if name.startswith("female") else "man portrait"
                 made.append(studio.pictures((prompt,) * studio.arguments.each, seed=seed, control=control, **way(photo)))
                 guiding = 1 - _measured(studio, made[-1], _face_energy(studio, photo)).nan_to_num(1)
-                figures.append(torch.stack([guiding, second_opinion.similarity(made[-1], photo)], 1))
+                figures.append(torch.stack([guiding, likeness.similarity(made[-1], photo)], 1))
             edges = "" if control is None else _followed(studio, torch.cat(made), pose)
             rows.append([label + ("" if control is None else ", ControlNet"), *torch.cat(figures).mean(0), edges])
     table(["Face", "Similarity, guiding network", "Similarity, dlib", "Edge F-score"], rows)
@@ -129,14 +130,14 @@ def few_steps(studio: Studio) -> None:
         "Map": (
             BLANK[:3],
             studio.call("FIGD_MapEnergy", network=dino, image=reference)[0],
-            lambda x: -judges.layout_distance(planes(x), planes(reference)),
+            lambda x: -content.layout_distance(planes(x), planes(reference)),
         ),
         "Image": (
             BLANK[:3],
             studio.call("FIGD_ImageEnergy", network=dino, image=reference)[0],
-            lambda x: -judges.content_distance(planes(x), planes(reference)),
+            lambda x: -content.content_distance(planes(x), planes(reference)),
         ),
-        "Face": (("woman portrait",) * 3, _face_energy(studio, photo), lambda x: second_opinion.similarity(x, photo)),
+        "Face": (("woman portrait",) * 3, _face_energy(studio, photo), lambda x: likeness.similarity(x, photo)),
     }
     rows, shown = [], []
     for name in set(tasks) - set(studio.arguments.tasks or tasks):

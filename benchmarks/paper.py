@@ -14,8 +14,9 @@ from matplotlib.figure import Figure
 from tools import pictures
 from tools.inprocess import pack
 
-from . import comparison, judges, published
+from . import comparison, published
 from .comparison import COLUMNS, Scores, score
+from .judges import content
 from .studio import Studio, main, planes, table
 
 ROWS = [(method, steps) for method in ("freedom", "mpgd", "lgd_mc") for steps in (100, 50)] + [
@@ -83,7 +84,7 @@ def table3(studio: Studio) -> None:
     rows = []
     for label, way in ways.items():
         scores = score(studio, styles=comparison.references(studio), each=1, control=edges, **way)
-        followed = judges.edge_score(planes(studio.edges(torch.cat(scores.shown)))[:, :1] > 0.5, planes(edges)[:, :1] > 0.5)
+        followed = content.edge_score(planes(studio.edges(torch.cat(scores.shown)))[:, :1] > 0.5, planes(edges)[:, :1] > 0.5)
         rows.append([label, *scores.means, followed.mean()])
     table(["Method", *COLUMNS, "Edge F-score"], rows)
 
@@ -92,7 +93,7 @@ def gradient_norms(studio: Studio) -> None:
     """Figures 2 and 3: the gradient in the clean prediction, the exact one through the denoiser, and FIGD's stand-in for it."""
     figure = Figure(figsize=(12, 2.9), layout="constrained")
     energy = published.gram_energy(studio.network(CLIP), comparison.own_references()[0], {"start_percent": 0, "end_percent": 1})
-    options, reporter = studio.call("FIGD_Options", method="freedom")[0], pack("host.report").Reporter
+    options, reporter = studio.call("FIGD_Options", method="freedom")[0], pack("host.page.report").Reporter
     for axes, steps in zip(figure.subplots(1, 4, sharey=True), (200, 100, 50, 30), strict=True):
         with patch.object(reporter, "begin", autospec=True, side_effect=reporter.begin) as begin:
             studio.latents(tuple(studio.arguments.prompts[:1]), energy, steps=steps, options=options)

@@ -23,7 +23,7 @@ def gram_energy(network: Any, reference: Tensor, window: dict[str, float] = WIND
     `lean` gives the same numbers sooner, for runs that are not timed: it leaves out the blocks whose output is never read,
     and encodes the reference once.
     """
-    towers, tower = pack("networks.towers"), copy.deepcopy(network.part("embedding"))
+    towers, tower = pack("networks.encoders.towers"), copy.deepcopy(network.part("embedding"))
     tower.read = lambda model, pixels: towers.patch_features(model, pixels, GRAM_BLOCKS - 1).flatten(2)
     if lean:
         del towers.blocks_of(tower.model)[GRAM_BLOCKS:]

@@ -14,10 +14,10 @@ from torch import Tensor
 from tools import pictures
 
 from . import comparison, published
-from .bench import seconds
+from .judges.style import quality
 from .studio import Studio, main, planes, table
-from .style_judge import quality
 from .tasks import TASKS, Case
+from .timing.bench import seconds
 
 STEPS = {"figd": 20, "figd_paper": 50, "freedom": 100, "mpgd": 100, "lgd_mc": 100}
 STRENGTHS = (0.3, 1.0, 3.0)
@@ -64,4 +64,8 @@ def compare(task: str, studio: Studio) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, {task: partial(compare, task) for task in ("face", "sketch", "text", "style")}, styles=comparison.OPTIONS["styles"])
+    main(
+        __doc__,
+        {task: partial(compare, task) for task in ("face", "sketch", "text", "style")},
+        styles=comparison.OPTIONS["styles"],
+    )

@@ -15,8 +15,8 @@ from torch import Tensor
 from tools import inprocess, server
 from tools.layout import DEV
 
-from . import judges
-from .style_judge import SUBJECTS, subject_probability
+from .judges import content
+from .judges.style import SUBJECTS, subject_probability
 
 # The names under which Load Energy Network saves the downloads that the benchmarks use.
 DOWNLOADS = {
@@ -71,7 +71,7 @@ class Studio:
         """`make()`, saved under `identity`. With --resume, what an earlier run saved is taken instead."""
         settings = [getattr(self.arguments, name) for name in ("server", "checkpoint", "size", "cfg")]
         file = (
-            self.out / "saved" / f"{hashlib.sha256(repr((settings, judges.DEVICE, identity)).encode()).hexdigest()}.safetensors"
+            self.out / "saved" / f"{hashlib.sha256(repr((settings, content.DEVICE, identity)).encode()).hexdigest()}.safetensors"
         )
         if not (self.arguments.resume and file.exists()):
             file.parent.mkdir(exist_ok=True)
@@ -79,7 +79,7 @@ class Studio:
         return load_file(file)["pictures"]
 
     def _network_names(self) -> list[str]:
-        return inprocess.pack("host.library").names()
+        return inprocess.pack("host.models.library").names()
 
     def network(self, name: str) -> Any:
         listed = next((label for label in self._network_names() if label.startswith(DOWNLOADS.get(name, "\0"))), name)

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from tools import pictures
 
-from . import comparison, judges
+from . import comparison
+from .judges import content
+from .judges.style import Verdict, judge, recolour, square
 from .studio import Studio, main, planes, table
-from .style_judge import Verdict, judge, recolour, square
 from .subjects import MODELS, Subject, photograph
 
 Way = Callable[[Subject, Callable[..., Any]], Tensor]
@@ -87,7 +88,7 @@ def pocket(studio: Studio) -> None:
 
 def real_vae(studio: Studio) -> None:
     """The photo model in Stable Diffusion's VAE. Two of the references are grey, where any colour is a fault."""
-    from tools.photo_model import stable_diffusions_vae
+    from tools.models.photo_model import stable_diffusions_vae
 
     vae, references = stable_diffusions_vae(), comparison.references(studio)
     references += [each.mean(-1, keepdim=True).expand_as(each) for each in references[2:]]
@@ -126,7 +127,7 @@ def controlnet(studio: Studio) -> None:
     found = {label: planes(studio.edges(torch.cat(made)))[:, :1] > 0.5 for label, made in columns.items()}
     table(
         ["Run", "Control edges found within 1 px"],
-        [[label, judges.matched(planes(edges)[:, :1] > 0.5, lines, 1).mean()] for label, lines in found.items()],
+        [[label, content.matched(planes(edges)[:, :1] > 0.5, lines, 1).mean()] for label, lines in found.items()],
     )
     pictures.sheet(
         ["edges", *columns], [[edges, *row] for row in zip(*columns.values(), strict=True)], studio.out / "controlnet.jpg", 256

@@ -7,8 +7,8 @@ from torch import Tensor
 from tools import pictures
 from tools.layout import DATA
 
+from .judges.style import subject_probability
 from .studio import Studio
-from .style_judge import subject_probability
 
 # What each shows, in the judge's words. Three of each eight are faces.
 PHOTOGRAPHS = [

@@ -10,9 +10,10 @@ from torch import Tensor
 from tools import pictures
 from tools.layout import DATA
 
-from . import comparison, judges, published, second_opinion
+from . import comparison, published
+from .judges import content, likeness
+from .judges.style import texture_ratio
 from .studio import Studio, planes, subject
-from .style_judge import texture_ratio
 
 FLOWERS = ("daisy", "sunflower", "tulip", "rose")
 CLIP = "clip-vit-b-16-openai.safetensors"
@@ -54,17 +55,17 @@ def face(studio: Studio, held_out: bool) -> list[Case]:
     """dlib's likeness to the person."""
 
     def case(seed: int, name: str, photo: Tensor) -> Case:
-        def likeness(guided: Tensor, _: Tensor) -> Tensor:
-            return second_opinion.similarity(guided, photo)
+        def alike(guided: Tensor, _: Tensor) -> Tensor:
+            return likeness.similarity(guided, photo)
 
         prompts = ("woman portrait" if name.startswith("female") else "man portrait",) * (4 if held_out else 1)
-        return _case(name, prompts, seed, photo, partial(face_energy, studio, photo), LATE_STEPS, likeness)
+        return _case(name, prompts, seed, photo, partial(face_energy, studio, photo), LATE_STEPS, alike)
 
     return [case(seed, *person) for seed, person in enumerate(people(held_out).items(), 10 * held_out)]
 
 
 def followed(studio: Studio, images: Tensor, lines: Tensor) -> Tensor:
-    return judges.edge_score(planes(studio.edges(images))[:, :1] > 0.5, planes(lines)[:, :1] > 0.5)
+    return content.edge_score(planes(studio.edges(images))[:, :1] > 0.5, planes(lines)[:, :1] > 0.5)
 
 
 def sketch(studio: Studio, held_out: bool) -> list[Case]:
@@ -129,6 +130,6 @@ TASKS: dict[str, Callable[[Studio, bool], list[Case]]] = {
     "text": text,
     "style": style,
     # With no prompt, the fall in ResNet's distance to the reference: pooled, and place by place.
-    "image": partial(_like_a_picture, "Image", judges.content_distance),
-    "map": partial(_like_a_picture, "Map", judges.layout_distance),
+    "image": partial(_like_a_picture, "Image", content.content_distance),
+    "map": partial(_like_a_picture, "Map", content.layout_distance),
 }

@@ -7,8 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ..imaging.palettes.transport import COLOR_SAMPLES
 from ..imaging.resample import resize, scaled
-from ..imaging.transport import COLOR_SAMPLES
 from ..paint.painter import Monitor, Painter
 from ..paint.recolor import recolor
 from .energy import Canvas, Energy, Loss, View

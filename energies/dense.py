@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..imaging.faces import Detector, faces_of, finder
+from ..imaging.faces.finding import Detector, faces_of, finder
 from ..imaging.filters import weighted_mean
 from ..imaging.reference import Reference
 from ..imaging.resample import Size, crop, shake, squares

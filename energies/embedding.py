@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..imaging.palettes.transport import sample_colors
 from ..imaging.reference import Reference
 from ..imaging.resample import crop, shake, squares
-from ..imaging.transport import sample_colors
 from .colors import color_helper
 from .energy import Canvas, Energy, ImageNetwork, Loss, View
 from .term import Term, Tuning, Window

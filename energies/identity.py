@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..imaging.faces import Detector, Face, aligner, finder
+from ..imaging.faces.finding import Detector, Face, aligner, finder
 from ..paint.graft import Portrait, graft, nearest_in_pose, turn
 from ..paint.painter import Monitor, Painter
 from .energy import Canvas, Energy, ImageNetwork, Loss, View

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from ..imaging.color import to_lab
-from ..imaging.faces import Detector, face_boxes
+from ..imaging.faces.finding import Detector, face_boxes
 from ..imaging.filters import weighted_mean
+from ..imaging.palettes.transport import COLOR_SAMPLES
 from ..imaging.resample import resize, scaled
-from ..imaging.transport import COLOR_SAMPLES
 from ..paint.assignment import Palette, saturation
 from ..paint.grade import flatten, grade
 from ..paint.painter import Monitor, Painter
@@ -59,7 +59,7 @@ def palette(
     def painter(canvas: Canvas, unpainted: Tensor, monitor: Monitor) -> Painter:
         if look == "flat":
             return partial(flatten, palette=wanted, monitor=monitor)
-        return lambda image, mask, amount: graded(image, mask, amount, faces=detector and face_boxes(detector, image))
+        return lambda image, mask, amount: graded(image, mask, amount, faces=face_boxes(detector, image) if detector else None)
 
     free = look != "flat" and bool(wanted.shares.isnan().all())
     distance = partial(_distance_to_nearest, wanted, look) if free else color_distance(colors, shares)

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..imaging.palettes.transport import sample_places
 from ..imaging.reference import Reference
 from ..imaging.resample import crop, resize, shake, squares
-from ..imaging.transport import sample_places
 from .energy import draw_jitter
 
 # For each of the network's four layers, fine to coarse. Gram matrices demand every motif somewhere, which on the coarse layers

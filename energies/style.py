@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from ..imaging.color import luma
-from ..imaging.faces import Detector, face_boxes, ovals
+from ..imaging.faces.finding import Detector, face_boxes, ovals
+from ..imaging.palettes.transport import COLOR_SAMPLES, sample_colors
 from ..imaging.reference import Reference
 from ..imaging.resample import Size, stretch
-from ..imaging.transport import COLOR_SAMPLES, sample_colors
 from ..paint.painter import Monitor
 from ..paint.strokes import Strokes, color_axes
 from . import strokes
@@ -91,7 +91,7 @@ def style(
     repaints = [Repaint(place, partial(painter, painting)) for place, painting in REPAINTS.items()]
     if finish:
         shorter = partial(painter, FINISH._replace(updates=FINISH.updates - POLISH_UPDATES))
-        repaints.append(Repaint(1.0, partial(painter, FINISH), finish, Polishing(shorter, POLISH_UPDATES)))
+        repaints.append(Repaint(1.0, partial(painter, FINISH), finish, polishing=Polishing(shorter, POLISH_UPDATES)))
     models = (texture, network) if detector is None else (texture, network, detector)
     # A convolutional network has no patch grid to average out.
     draws = 1 if network.any_size else strokes.REFERENCE_DRAWS

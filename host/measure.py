@@ -9,7 +9,7 @@ from torch import Tensor
 from ..energies.energy import View
 from ..energies.term import Term
 from ..imaging.precision import autograd
-from .memory import load
+from .models.memory import load
 
 
 def measure(images: Tensor, terms: Sequence[Term]) -> Tensor:

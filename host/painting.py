@@ -8,9 +8,9 @@ from torch import Tensor
 from ..energies.term import Term
 from ..imaging.precision import autograd
 from ..paint.painter import Job, Monitor, paint_all
-from .memory import load
-from .progress import show_progress
-from .workspace import BYTES_PER_PIXEL
+from .models.memory import load
+from .page.progress import show_progress
+from .sampling.workspace import BYTES_PER_PIXEL
 
 
 def _check(terms: Sequence[Term]) -> None:

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from .downloads import Download, Pin
 from .files import read_weights
-from .onnx_file import read_graph
+from .onnx.reading import read_graph
 
 CHUNK = 2**17  # bytes
 PATIENCE = 30  # seconds without a byte

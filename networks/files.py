@@ -7,7 +7,9 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from . import arcface, bare_clip, clip, lineart, pretrained, vgg, yunet
+from . import lineart
+from .encoders import bare_clip, clip, pretrained, vgg
+from .faces import arcface, yunet
 from .network import Network
 
 SUFFIXES = (".safetensors", ".sft", ".pth", ".pt", ".bin", ".ckpt", ".onnx")

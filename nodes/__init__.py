@@ -2,7 +2,7 @@
 
 from comfy_api.latest import ComfyExtension, io
 
-from ..host.routes import add_routes
+from ..host.page.routes import add_routes
 from .appearance import ImageEnergy, StyleEnergy, TextEnergy
 from .color import KeepEnergy, PaletteEnergy, SnapPalette
 from .fusion import FuseSources, MergeEdit

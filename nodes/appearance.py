@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..energies.embedding import IMAGE_WINDOW, TEXT_WINDOW, image_similarity, text_distance
 from ..energies.style import STYLE_WINDOW, style
-from ..host.library import as_network
+from ..host.models.library import as_network
 from .images import to_reference
 from .node import NetworkSocket, number
 from .terms import EnergyNode, chained, energy_output, ignore_input, term_inputs, tower_input

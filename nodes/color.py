@@ -8,11 +8,11 @@ from torch import Tensor
 
 from ..energies.keep import KEEP_WINDOW, keep_colors
 from ..energies.palette import LOOKS, PALETTE_WINDOW, palette
-from ..host.detector import installed_detector
-from ..host.progress import show_progress
+from ..host.models.detector import installed_detector
+from ..host.page.progress import show_progress
 from ..imaging.color_text import parse_colors, typed_colors
-from ..imaging.palettes import main_colors, swatch, without_black_ground
-from ..imaging.snap import snap
+from ..imaging.palettes.picking import main_colors, swatch, without_black_ground
+from ..imaging.palettes.snap import snap
 from ..paint.keep import KEPT
 from .images import from_image, to_image, to_reference, with_alpha
 from .node import EnergySocket, NetworkSocket, Node, number

@@ -11,8 +11,8 @@ from torch import Tensor
 from ..fusion.edits import merge_edit
 from ..fusion.progress import Progress, pulse, reporting
 from ..fusion.sources import MODES, Fused, Settings, Source, fuse
-from ..host.progress import show_progress
-from ..host.results import Result, show
+from ..host.page.progress import show_progress
+from ..host.page.results import Result, show
 from ..host.room import check_room
 from .images import from_image, is_placeholder, per_image, to_image, to_mask
 from .node import Node, SourcesSocket, number

@@ -6,8 +6,8 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..fusion.sources import Fused
-from ..host import fusing
-from ..host.results import Result, show
+from ..host.page.results import Result, show
+from ..host.sampling import fusing
 from .fusion import FUSION
 from .images import from_image, per_image, to_mask
 from .node import Node, SourcesSocket, number

@@ -4,7 +4,7 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from ..host import library
+from ..host.models import library
 from ..networks.downloads import NETWORKS, current_name, short_name
 from .node import NetworkSocket, Node
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from comfy_api.latest import io
 
-from ..host import results
+from ..host.page import results
 
 NetworkSocket = io.Custom("FIGD_NETWORK")
 EnergySocket = io.Custom("FIGD_ENERGY")
@@ -32,7 +32,7 @@ class Node(io.ComfyNode):
     TITLE: ClassVar[str]
     GROUP: ClassVar[str] = "FIGD"
     SEARCH: ClassVar[tuple[str, ...]] = ()  # other words by which the node search finds it
-    HAS_PANEL: ClassVar[bool] = False  # whether it shows a result of its own: see host/results.py
+    HAS_PANEL: ClassVar[bool] = False  # whether it shows a result of its own: see host/page/results.py
 
     @classmethod
     def sockets(cls) -> tuple[list[Any], list[Any]]:

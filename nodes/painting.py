@@ -7,9 +7,9 @@ import torch
 from comfy_api.latest import io
 from torch import Tensor
 
+from ..host.page.results import Result, show
 from ..host.painting import paint
-from ..host.patching import at_strength
-from ..host.results import Result, show
+from ..host.sampling.patching import at_strength
 from .images import from_image, to_image, with_alpha
 from .node import EnergySocket, number
 from .terms import Chain, EnergyUser, to_terms

@@ -4,7 +4,9 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from ..host import decoders, patching, report
+from ..host.page import report
+from ..host.sampling import patching
+from ..host.vae import decoders
 from ..samplers import options
 from ..samplers.methods import METHODS
 from .node import EnergySocket, Node, OptionsSocket, number

@@ -9,9 +9,9 @@ from ..energies.dense import MAP_WINDOW, dense_map, face_crops, face_map, map_pi
 from ..energies.identity import FACE_WINDOW, aligned_faces, identity
 from ..energies.restore import DEGRADATIONS, RESTORE_WINDOW, restore
 from ..energies.sketch import SKETCH_WINDOW, lines_of, sketch
-from ..host.library import as_network
-from ..host.memory import load
-from ..imaging.faces import faces_of
+from ..host.models.library import as_network
+from ..host.models.memory import load
+from ..imaging.faces.finding import faces_of
 from ..imaging.reference import Reference
 from .images import from_image, to_reference
 from .node import NetworkSocket, number

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ..imaging.color import from_lab, to_lab
 from ..imaging.enlarging import edit_within
-from ..imaging.faces import ovals
+from ..imaging.faces.finding import ovals
 from ..imaging.filters import blur
-from ..imaging.snap import snap
+from ..imaging.palettes.snap import snap
 from .assignment import Palette, assign, saturation
 from .painter import Monitor, blend
 from .patches import Patches

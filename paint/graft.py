@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..imaging.color import luma, to_lab
-from ..imaging.faces import TEMPLATE
+from ..imaging.faces.finding import TEMPLATE
 from ..imaging.filters import blur, guided_blur
 from .painter import blend
 from .skin import toned_like

@@ -20,7 +20,7 @@ class Monitor(NamedTuple):
 
     progress: Callable[[int, int], None] = lambda done, total: None  # it may raise, to cancel
     # Whether an update was dropped because it was not finite. It is a tensor, so that nothing waits for the GPU.
-    dropped: Callable[[Tensor], None] = lambda flag: None
+    dropped: Callable[[Tensor], object] = lambda flag: None
     warn: Callable[[str], None] = lambda warning: None  # for the user
 
     def part(self, before: int, total: int) -> "Monitor":

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ..imaging.enlarging import edit_within
-from ..imaging.transport import COLOR_SAMPLES, match_colors, sample_places
+from ..imaging.palettes.transport import COLOR_SAMPLES, match_colors, sample_places
 from .painter import blend
 
 WORKING_PIXELS = 512**2

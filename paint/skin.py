@@ -1,9 +1,9 @@
-"""Where a picture shows skin. Faces are boxes (F, 4) from `imaging.faces.face_boxes`."""
+"""Where a picture shows skin. Faces are boxes (F, 4) from `imaging.faces.finding.face_boxes`."""
 
 import torch
 from torch import Tensor
 
-from ..imaging.faces import ovals
+from ..imaging.faces.finding import ovals
 
 # Every skin has a hue in this range, in radians of CIELAB, and a chroma of about this. The second of each pair is the tolerance;
 # the chroma's is of its logarithm.

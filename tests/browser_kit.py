@@ -3,9 +3,9 @@
 import re
 from urllib.parse import urljoin
 
-from tools import examples
 from tools.server import node
-from tools.workflow import workflow
+from tools.workflows import examples
+from tools.workflows.workflow import workflow
 
 VALUES = "() => Object.fromEntries(app.graph.nodes.map((n) => [n.id, [n.type, n.serialize().widgets_values ?? []]]))"
 

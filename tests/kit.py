@@ -18,9 +18,11 @@ from safetensors.torch import save_file
 from comfyui_figd.networks.downloads import NETWORKS
 from comfyui_figd.networks.files import load_network
 from comfyui_figd.networks.lineart import drawer
-from tools import examples, pictures, seeded
+from tools import pictures
 from tools.inprocess import call
 from tools.layout import DATA, ROOT
+from tools.models import seeded
+from tools.workflows import examples
 
 BASE = Path(folder_paths.base_path)
 MODELS = BASE / "models" / "figd"

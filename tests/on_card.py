@@ -90,7 +90,7 @@ if __name__ == "__main__":
     management = sys.modules["comfy.model_management"]
     if "--novram" in sys.argv:
         management.vram_state = management.VRAMState.NO_VRAM
-    from comfyui_figd.host import gradients
+    from comfyui_figd.host.models import gradients
 
     def type_on_cuda(value):
         """On CUDA a tensor is no subclass. The pack leaves subclasses alone, as quantised weights are those."""

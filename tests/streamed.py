@@ -10,7 +10,8 @@ def workspace_for(terms, latent, model, vae, decoder):
     """With its networks loaded, as a run would have them."""
     import comfy.model_management as management
 
-    from comfyui_figd.host import decoders, workspace
+    from comfyui_figd.host.sampling import workspace
+    from comfyui_figd.host.vae import decoders
 
     space = workspace.Workspace(terms, decoders.choose(model, vae, decoder), model, latent.shape, True, 0)
     management.load_models_gpu(space.reservation.get_models())

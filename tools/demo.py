@@ -7,10 +7,11 @@ import webbrowser
 from contextlib import suppress
 from typing import Any
 
-from . import examples, pictures
+from . import pictures
 from .layout import DEV, PACKAGE
 from .server import Link, Server, node, prepare, serving
-from .workflow import workflow
+from .workflows import examples
+from .workflows.workflow import workflow
 
 BASE = DEV / "base"
 DOWNLOAD = f"The first run downloads VGG-16 ({examples.NETWORKS[examples.VGG].megabytes:g} MB) for the style."

@@ -3,7 +3,7 @@
 demo          queue a workflow on the pocket model, and write a labelled sheet
 serve         open the same set-up in the browser
 test [ARGS]   ruff, mypy and pytest; ARGS go to pytest
-run MODULE    any module in that environment, such as benchmarks.speed or tools.manual
+run MODULE    any module in that environment, such as benchmarks.timing.speed or tools.manual
 
 COMFYUI_PATH names another ComfyUI to use.
 """

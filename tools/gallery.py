@@ -17,7 +17,7 @@ from .gallery_shots import SHOTS, Shot
 from .inprocess import boot
 from .layout import DATA, DEV, ROOT
 from .server import Link
-from .templates import JOBS
+from .workflows.templates import JOBS
 
 BASE = DEV / "gallery"
 THUMBNAIL, INSET, CAPTION, TILE = 320, 76, 26, 224  # pixels

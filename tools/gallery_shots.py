@@ -9,10 +9,11 @@ import torch
 from PIL import Image, ImageFilter, ImageOps
 from torch import Tensor
 
-from benchmarks import fusion_scenes as scenes
+from benchmarks.fusion import scenes
 
-from . import examples, pictures, stand_ins
+from . import pictures, stand_ins
 from .inprocess import call
+from .workflows import examples
 
 SIDE, PHOTO_SIDE = examples.USUAL[examples.POCKET].side, 384
 FRAME = 384, 384

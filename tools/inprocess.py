@@ -33,7 +33,7 @@ EXTRAS = [
 def install_models(base: Path) -> None:
     """The pocket model, and the photo model with its autoencoder if the evaluation files hold that."""
     install(base)
-    shutil.copyfile(ROOT / "tools" / "photo_model.py", base / "custom_nodes" / "photo_model.py")
+    shutil.copyfile(ROOT / "tools" / "models" / "photo_model.py", base / "custom_nodes" / "photo_model.py")
     (base / "models" / "photo").mkdir(exist_ok=True)
     for file in (DATA / "taef2").glob("*.pth"):
         shutil.copyfile(file, base / "models" / "photo" / file.name)

@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from . import templates
 from .inprocess import boot, pack
 from .layout import DEV, ROOT
-from .workflow import WIDGET_TYPES
+from .workflows import templates
+from .workflows.workflow import WIDGET_TYPES
 
 ABOUT_ENERGY = (
     "An *energy* is a goal for the picture, such as a style, a palette or a face, with a score for how far the picture is "

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .columns import title_of
 from .inprocess import call
 from .server import Link, Node
+from .workflows.columns import title_of
 
 StandIns = Mapping[str, tuple[Any, ...] | dict[str, Any]]
 """By a node's title or kind: the outputs to take in its place, or inputs to change."""

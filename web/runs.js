@@ -1,6 +1,6 @@
 /**
  * The results of each tab's runs. ComfyUI hands a node's output to whichever tab is in front, so they are filed here
- * under the key of the tab that queued the run. host/results.py is the other end.
+ * under the key of the tab that queued the run. host/page/results.py is the other end.
  */
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 import kit
-from benchmarks.style_judge import texture_ratio
-from tools import examples, pictures
+from benchmarks.judges.style import texture_ratio
+from tools import pictures
 from tools.layout import PUBLISHED, ROOT
 from tools.server import node, prepare, serving
+from tools.workflows import examples
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import kit
-from tools import examples, pictures
+from tools import pictures
 from tools.server import Failed, node
+from tools.workflows import examples
 
 SMALL = {"steps": 8, "latent_image": node("EmptyLatentImage", width=96, height=96)[0]}
 GLASS = pictures.as_tensor(pictures.glass(), 96)

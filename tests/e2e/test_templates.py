@@ -11,10 +11,12 @@ import pytest
 import kit
 from browser_kit import OPEN_TEMPLATE, VALUES, load, opened
 from comfyui_figd.networks.downloads import NETWORKS, current_name
-from tools import demo, examples, fusion_jobs, model_files, pictures, seeded, stand_ins, templates
-from tools.columns import title_of
+from tools import demo, pictures, stand_ins
 from tools.layout import DATA, ROOT
+from tools.models import seeded
 from tools.server import Failed, Link, in_order, node
+from tools.workflows import examples, fusion_jobs, model_files, templates
+from tools.workflows.columns import title_of
 
 FILES = {file.stem: file for file in sorted((ROOT / "example_workflows").glob("*.json"))}
 TEMPLATES = {name: json.loads(file.read_text("utf-8")) for name, file in FILES.items()}

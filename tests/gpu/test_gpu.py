@@ -11,7 +11,7 @@ import torch
 import kit
 from comfyui_figd.energies.energy import draw_jitter
 from comfyui_figd.energies.term import Window
-from comfyui_figd.networks.tiny_files import load_half
+from comfyui_figd.networks.tiny.families import load_half
 from comfyui_figd.nodes.terms import to_terms
 from comfyui_figd.samplers.guide import Guide
 from comfyui_figd.samplers.levels import Estimate, Noise, Schedule
@@ -20,10 +20,12 @@ from comfyui_figd.samplers.objective import Batch, Codec, Objective
 from comfyui_figd.samplers.options import Options
 from kit import guided
 from streamed import kicks, objective_for, workspace_for
-from tools import examples, pictures, seeded
+from tools import pictures
 from tools.inprocess import call
 from tools.layout import DATA
+from tools.models import seeded
 from tools.server import node
+from tools.workflows import examples
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

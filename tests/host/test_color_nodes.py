@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import kit
-from benchmarks.color_judge import color_errors, drift, judge, shares_found, specks
+from benchmarks.judges.color import color_errors, drift, judge, shares_found, specks
 from comfyui_figd.energies.palette import LOOKS
 from comfyui_figd.imaging.color import to_lab
 from comfyui_figd.imaging.color_text import parse_colors

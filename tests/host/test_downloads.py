@@ -18,11 +18,13 @@ import torch
 from safetensors.torch import load_file, save
 
 import kit
-from comfyui_figd.host import decoders, library, tiny_library
-from comfyui_figd.networks import fetching, tiny_files
+from comfyui_figd.host.models import library
+from comfyui_figd.host.vae import decoders, tiny_library
+from comfyui_figd.networks import fetching
 from comfyui_figd.networks.downloads import NETWORKS, Download, Pin
-from tools import seeded
+from comfyui_figd.networks.tiny import families as tiny_files
 from tools.inprocess import call
+from tools.models import seeded
 
 LABEL = next(label for label in NETWORKS if "DINOv2" in label)
 ADVICE = r"(http://\S+) as (.+?)(?:, and |$)"

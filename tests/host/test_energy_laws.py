@@ -8,15 +8,14 @@ from comfyui_figd.energies.dense import dense_map, face_crops, face_map
 from comfyui_figd.energies.embedding import image_distance, text_distance
 from comfyui_figd.energies.energy import Canvas, View
 from comfyui_figd.energies.identity import identity
-from comfyui_figd.imaging.faces import faces_of
 from comfyui_figd.energies.keep import keep_colors
 from comfyui_figd.energies.palette import palette
 from comfyui_figd.energies.restore import restore
 from comfyui_figd.energies.sketch import lines_of, sketch
 from comfyui_figd.energies.style import style
 from comfyui_figd.energies.term import Window
-from comfyui_figd.imaging.faces import TEMPLATE
-from comfyui_figd.imaging.palettes import main_colors
+from comfyui_figd.imaging.faces.finding import TEMPLATE, faces_of
+from comfyui_figd.imaging.palettes.picking import main_colors
 from comfyui_figd.imaging.reference import Reference
 from comfyui_figd.samplers.guide import Guide
 from comfyui_figd.samplers.levels import Estimate, Schedule

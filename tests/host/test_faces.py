@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import kit
-from comfyui_figd.imaging.faces import face_boxes, ovals
+from comfyui_figd.imaging.faces.finding import face_boxes, ovals
 from kit import energy_of, portrait
 from tools import pictures
 from tools.inprocess import call

@@ -9,11 +9,12 @@ import pytest
 import torch
 
 import kit
-from comfyui_figd.host import decoders, pairing
+from comfyui_figd.host.vae import decoders, pairing
 from kit import guided, options, palette, stock
-from tools import pictures, seeded
+from tools import pictures
 from tools.inprocess import call
 from tools.layout import DATA
+from tools.models import seeded
 
 TINY = {"sd15": "taesd", "sdxl": "taesdxl", "sd3": "taesd3", "flux": "taef1", "zimage": "taef1", "flux2": "taef2"}
 TINY |= {"wan": "taew2_1", "qwen": "taew2_1", "qwen21": "taeqi2_1"}

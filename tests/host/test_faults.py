@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import kit
-from comfyui_figd.host import guiding
+from comfyui_figd.host.sampling import guiding
 from kit import custom, guided, options, palette, stock
 from tools.inprocess import call
 

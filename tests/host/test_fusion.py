@@ -11,9 +11,9 @@ from scipy import ndimage
 from skimage import color, data
 
 import kit
-from benchmarks import fusion_scenes as scenes
-from benchmarks import fusion_scores
-from benchmarks.fusion import pairs
+from benchmarks.fusion import scenes
+from benchmarks.fusion import scores as fusion_scores
+from benchmarks.fusion.pairs import pairs
 from comfyui_figd.fusion import color as fusion_color
 from comfyui_figd.fusion import pyramid
 from comfyui_figd.fusion.kinds import recognise

@@ -9,8 +9,8 @@ import torch
 from scipy import ndimage
 from skimage import data
 
-from benchmarks import fusion_scenes as scenes
-from benchmarks.fusion_scenes import SHAKEN, STILL, psnr
+from benchmarks.fusion import scenes
+from benchmarks.fusion.scenes import SHAKEN, STILL, psnr
 from comfyui_figd.fusion import sources
 from comfyui_figd.fusion.alignment import PERSPECTIVE, register
 from comfyui_figd.fusion.warp import displacement, warp

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 import kit
 from fusion_kit import AS_GIVEN, COLUMNS, GAP, OTHER, PHOTO, fuse, levels
 from kit import picture
-from tools import seeded
 from tools.inprocess import call
-from tools.pocket_flow import as_flow
+from tools.models import seeded
+from tools.models.pocket_flow import as_flow
 
 HALVES = {"mask_a": kit.left_half(128), "mask_b": 1 - kit.left_half(128)}
 

@@ -8,13 +8,14 @@ from comfy.taesd.taesd import TAESD
 
 import kit
 from comfyui_figd.energies.energy import draw_jitter
-from comfyui_figd.host import decoders, gradients, memory
+from comfyui_figd.host.models import gradients, memory
+from comfyui_figd.host.vae import decoders
 from comfyui_figd.imaging.precision import keeping_gradient_scale
 from comfyui_figd.nodes.terms import to_terms
 from comfyui_figd.samplers.methods import freedom
 from streamed import objective_for
-from tools import seeded
 from tools.inprocess import call
+from tools.models import seeded
 
 on_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="finite differences need full precision; test_gpu.py covers CUDA")
 

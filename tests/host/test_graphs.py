@@ -9,13 +9,13 @@ import torch
 from comfy import model_sampling
 
 import kit
-from comfyui_figd.host import guiding
-from comfyui_figd.host.redrawing import denoise_of
-from comfyui_figd.host.run import _noise_of
+from comfyui_figd.host.sampling import guiding
+from comfyui_figd.host.sampling.redrawing import denoise_of
+from comfyui_figd.host.sampling.run import _noise_of
 from kit import ENERGIES, PHOTO, decoded, guided, make, options, palette, patched, stock
 from tools import pictures
 from tools.inprocess import call
-from tools.pocket_flow import as_flow
+from tools.models.pocket_flow import as_flow
 
 SMALL, SMALL_PHOTO = {"side": 32}, PHOTO[:, ::2, ::2]
 every_energy = pytest.mark.parametrize("kind", ENERGIES)

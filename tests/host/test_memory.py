@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import kit
-from comfyui_figd.host import memory
+from comfyui_figd.host.models import memory
 
 CARD = torch.device("meta")
 
@@ -32,6 +32,8 @@ def test_a_network_follows_the_model_to_another_device():
     memory.load(module := network())
     patcher = memory.managed(module, CARD)
     assert patcher.load_device == CARD and patcher.is_clone(memory.managed(module)) and patcher is memory.managed(module, CARD)
+    # Nothing can be unloaded from this device, so ComfyUI must not know of the network once it is there.
+    memory.management.unload_all_models()
     patcher.partially_load(CARD, 0.1)
     assert devices(module) == {CARD}
 

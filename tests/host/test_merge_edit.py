@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 from skimage.color import rgb2lab
 
-from benchmarks import fusion_scenes as scenes
-from benchmarks.fusion_scenes import as_edited, color_error, saved, view
+from benchmarks.fusion import scenes
+from benchmarks.fusion.scenes import as_edited, color_error, saved, view
 from comfyui_figd.imaging.color import LUMA
 from fusion_kit import OTHER, PHOTO, cancelled_at, levels
 from kit import picture

@@ -13,12 +13,12 @@ import transformers
 from safetensors.torch import save_file
 
 import kit
-from comfyui_figd.host import library
-from comfyui_figd.networks import bare_clip
+from comfyui_figd.host.models import library
+from comfyui_figd.networks.encoders import bare_clip
 from kit import MODELS, TOWER
 from kit import fresh_network as load
-from tools import seeded
 from tools.inprocess import call
+from tools.models import seeded
 
 IMAGE = kit.picture(count=2).movedim(-1, 1)
 

@@ -7,7 +7,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 import kit
-from benchmarks.color_judge import color_errors, judge, shares_found
+from benchmarks.judges.color import color_errors, judge, shares_found
 from comfyui_figd.imaging.color_text import parse_colors
 from comfyui_figd.imaging.filters import blur
 from tools import pictures

@@ -10,7 +10,7 @@ import kit
 from comfyui_figd.samplers.methods import METHODS
 from kit import decoded, energy_of, gain, guided, options, palette, patched, stock
 from tools.inprocess import call
-from tools.pocket_flow import as_flow
+from tools.models.pocket_flow import as_flow
 
 
 @pytest.mark.parametrize("idle", [{"strength": 0.0}, {"weight": 0.0}])
@@ -205,7 +205,7 @@ def test_a_window_that_holds_no_step_is_reported_and_costs_nothing():
 
 
 def test_style_works_with_the_stock_controlnet_and_the_edges_are_still_followed():
-    from benchmarks.judges import edge_score
+    from benchmarks.judges.content import edge_score
 
     def edges(latent):
         return call("Canny", image=decoded(latent), low_threshold=0.2, high_threshold=0.5)[0].cpu()

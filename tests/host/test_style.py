@@ -6,13 +6,13 @@ import pytest
 import torch
 
 import kit
-from benchmarks.style_judge import texture_ratio
+from benchmarks.judges.style import texture_ratio
 from comfyui_figd.energies import strokes
 from comfyui_figd.energies.energy import Canvas
 from comfyui_figd.energies.style import FINISH, REPAINTS, style
 from comfyui_figd.imaging.color import luma, to_lab
 from comfyui_figd.imaging.filters import blur
-from comfyui_figd.imaging.transport import match_colors, sample_colors
+from comfyui_figd.imaging.palettes.transport import match_colors, sample_colors
 from comfyui_figd.nodes.images import to_reference
 from comfyui_figd.paint.painter import Monitor
 from comfyui_figd.samplers.objective import PIXELS
@@ -126,7 +126,7 @@ def test_a_grey_style_leaves_a_grey_photograph_grey(vgg):
 
 
 def test_in_stable_diffusions_vae_a_grey_style_leaves_no_coloured_spot(vgg):
-    from tools.photo_model import stable_diffusions_vae
+    from tools.models.photo_model import stable_diffusions_vae
 
     run = kit.photo_model(pictures.as_tensor(pictures.sample("chelsea"), 128), vae=stable_diffusions_vae())
     painted = decoded(guided(kit.style(network=vgg, image=HATCHING), **run)[0], run["vae"])

@@ -15,12 +15,13 @@ from comfy.taesd import taehv, taesd
 from safetensors.torch import save_file
 
 import kit
-from comfyui_figd.host import decoders, pairing
+from comfyui_figd.host.vae import decoders, pairing
 from comfyui_figd.imaging.tiles import tiled
-from comfyui_figd.networks.tiny_files import family_of, load_half
-from tools import pictures, seeded
+from comfyui_figd.networks.tiny.families import family_of, load_half
+from tools import pictures
 from tools.inprocess import call
 from tools.layout import DATA
+from tools.models import seeded
 
 needs_taef2 = pytest.mark.skipif(not (DATA / "taef2").exists(), reason="needs the taef2 weights under FIGD_DATA")
 POCKET = kit.BASE / "models" / "vae_approx" / "taepocket_decoder.safetensors"

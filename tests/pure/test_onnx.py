@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from torch import nn
 
 from comfyui_figd.networks.files import load_network
-from tools import seeded
+from tools.models import seeded
 
 IMAGE = torch.rand(2, 3, 112, 112, generator=torch.Generator().manual_seed(0))
 

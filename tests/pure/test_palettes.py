@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from PIL import Image, ImageDraw, ImageFont
 
-from comfyui_figd.imaging import snap as snapping
 from comfyui_figd.imaging.color_text import parse_colors
-from comfyui_figd.imaging.palettes import main_colors, without_black_ground
+from comfyui_figd.imaging.palettes import snap as snapping
+from comfyui_figd.imaging.palettes.picking import main_colors, without_black_ground
+from comfyui_figd.imaging.palettes.snap import snap
 from comfyui_figd.imaging.reference import Reference
-from comfyui_figd.imaging.snap import snap
 from tools import pictures
 
 BRAND = parse_colors("#1b1b1e, #5b2a86, #d7263d, #1b998b, #f4b942, #f7f7f2")[0]

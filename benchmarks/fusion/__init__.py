@@ -1,0 +1,1 @@
+"""Fuse Sources, Merge Edit and Joint Source Fusion."""

@@ -1,0 +1,1 @@
+"""Measures of a picture that never guide."""

@@ -1,0 +1,1 @@
+"""Time, arithmetic and memory, on random weights of the real shapes."""

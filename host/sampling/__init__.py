@@ -1,0 +1,1 @@
+"""One sampling run of a patched model: its plan, its wrappers and its memory."""

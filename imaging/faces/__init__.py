@@ -1,0 +1,1 @@
+"""Finding faces in reference photos and in predictions."""

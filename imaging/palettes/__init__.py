@@ -1,0 +1,1 @@
+"""A picture's colours: picking them, moving them and snapping to them."""

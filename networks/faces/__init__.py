@@ -1,0 +1,1 @@
+"""The face detector and identity networks."""

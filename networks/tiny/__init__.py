@@ -1,0 +1,1 @@
+"""Tiny autoencoders, and which one belongs to which model."""

@@ -1,0 +1,1 @@
+"""The templates' graphs, and saving them as the browser does."""

@@ -32,13 +32,15 @@ def restore(reference: Reference, degradation: str, amount: float) -> Term:
         size = canvas.size
         if degradation == "downscale":
             size = max(1, round(size[0] / amount)), max(1, round(size[1] / amount))
-        operators: dict[str, Callable[[Tensor], Tensor]] = {"blur": partial(blur, sigma=amount / 2), "grayscale": luma}
+        operators: dict[str, Callable[[Tensor], Tensor]] = {
+            "none": lambda image: image,
+            # Real downscalers are sharper than `resize`. Undoing a blur that was never there would ring.
+            "downscale": partial(average, size=size),
+            "blur": partial(blur, sigma=amount / 2),
+            "grayscale": luma,
+        }
         observed, known = canvas.fit(reference, size)
-        return (
-            operators.get(degradation, partial(resize, size=size)),
-            luma(observed) if degradation == "grayscale" else observed,
-            known,
-        )
+        return operators[degradation], luma(observed) if degradation == "grayscale" else observed, known
 
     def bind(canvas: Canvas) -> Loss:
         degrade, observed, known = problem(canvas)
@@ -47,9 +49,6 @@ def restore(reference: Reference, degradation: str, amount: float) -> Term:
 
     def painter(canvas: Canvas, unpainted: Tensor, monitor: Monitor) -> Painter:
         degrade, observed, known = problem(canvas)
-        if degradation == "downscale":
-            # Real downscalers are sharper than `resize`. Undoing a blur that was never there would ring.
-            degrade = partial(average, size=(known.shape[2], known.shape[3]))
         return partial(painting.restore, degrade=degrade, observed=observed, known=known, rounds=ROUNDS.get(degradation, 1))
 
     def finisher(canvas: Canvas, unpainted: Tensor, monitor: Monitor) -> Painter:

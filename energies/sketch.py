@@ -14,8 +14,10 @@ PIXELS = 256**2
 EDGE_BLUR = 1.5
 KNEE = 0.03  # the slope, per pixel, that counts as half an edge
 FAINTEST_LINE = 0.2  # a network draws fainter ones on a blank page too
-CLUTTER = 0.8  # what stray edges cost in all, beside missed lines
-SKETCH_WINDOW = Window(start=0.0, end=0.9)
+CLUTTER = 0.3  # what stray edges cost in all, beside missed lines. More wipes the texture off things
+SKETCH_WINDOW = Window(start=0.0, end=0.85)
+# Half of the broad push stays, so that a shape is filled with one thing. Without it, lines are cut out of whatever lay there.
+TUNING = Tuning(step=2.0, reach=3.0, detail=0.5, updates=30)
 
 
 def edges(image: Tensor) -> Tensor:
@@ -65,4 +67,4 @@ def sketch(lines: Reference, network: ImageNetwork | None = None) -> Term:
 
     models = () if network is None else (network,)
     energy = Energy("sketch", bind, models=models, memory=len(models) * 2**28, layouts=len(lines.image))
-    return Term(energy, SKETCH_WINDOW, Tuning(step=2.0, reach=0.75, detail=0.9))
+    return Term(energy, SKETCH_WINDOW, TUNING)

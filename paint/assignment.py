@@ -17,7 +17,7 @@ from .patches import Patches
 LIGHTNESS_UNIT, CHROMA_UNIT, HUE_UNIT = 40.0, 35.0, 35.0
 COHESION = 60.0  # for what lies between two patches of different colours
 # Each colour that shows clearly on SHOWN of the picture earns VARIETY. That is enough to recolour a thing, but not to split a wall.
-VARIETY, SHOWN = 0.8, 0.09
+VARIETY, SHOWN = 1.3, 0.09
 SHARE_ERROR = 30.0  # for missing a share that was typed. It outweighs all but splitting a flat colour
 RECOLORED_SKIN, SPARED_OTHER = 400.0, 25.0  # the second is lower, so that a highlight or a lip goes with the skin around it
 

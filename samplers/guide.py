@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..energies.term import Term
 from .levels import Denoiser, Estimate, Schedule, Step, per_row
-from .objective import Figures, Objective
+from .objective import Figures, Objective, Seen
 from .options import Options
 from .readback import Readback
 
@@ -21,7 +21,7 @@ from .readback import Readback
 class Move(NamedTuple):
     denoised: Tensor
     kick: Tensor  # to the next state, in units of the clean latent
-    seen: Sequence[tuple[Sequence[int], Figures]]  # which terms were read, and what was found
+    seen: Seen
 
 
 class Model(Protocol):

@@ -14,7 +14,7 @@ from ..energies.term import Term
 from ..imaging.filters import blur
 from .budget import share_out
 from .levels import Schedule, Step, per_row, ratio_at
-from .objective import Figures, Objective
+from .objective import Objective, Seen
 
 # The paper's gain reaches 28 on Stable Diffusion, which burns the picture.
 MOST_GAIN = 1.5
@@ -22,8 +22,6 @@ MOST_GAIN = 1.5
 FADE_BELOW = 0.3
 # A run of few steps leaves updates to its last one, where a whole push would wreck the picture.
 UNDENOISED = 0.4
-# With no tiny decoder, updates are gathered in this many rounds between progress 0 and 1. Each round decodes once.
-ROUNDS = 8
 # The blur that parts a gradient's broad part from its detail, as a share of the picture's side.
 BROAD = 1 / 20
 # Several terms together push at most this many times as hard as the strongest, or a stack would wreck the picture.
@@ -37,10 +35,9 @@ class Update(NamedTuple):
     limit: float  # on the RMS of the clean prediction's shift, at weight 1
     clean_weight: float  # how much of that shift reaches the state
     number: int  # among the term's updates; it picks the jitter
-    round: int
 
 
-def updates_of(term: Term, inner_steps: int, in_rounds: bool = False) -> list[tuple[float, Update]]:
+def updates_of(term: Term, inner_steps: int) -> list[tuple[float, Update]]:
     """The updates that a DDPM run of `tuning.updates` steps would make in the term's window, each with the progress at which it is due."""
     tuning, (start, end) = term.tuning, term.window
     spans = list(pairwise(np.linspace(start, end, max(1, round(tuning.updates * (end - start))) + 1).tolist()))
@@ -51,10 +48,7 @@ def updates_of(term: Term, inner_steps: int, in_rounds: bool = False) -> list[tu
         parts = inner_steps if fade else 0
         # The gain grows with the noise as Eq. 13 does.
         limit = tuning.step * min(1 + step.s**2 / 4, MOST_GAIN) * fade
-        middle = (now + later) / 2
-        its_round = int(middle * ROUNDS)
-        due = min(max((its_round + 0.5) / ROUNDS, start), end) if in_rounds else middle
-        updates += [(due, Update(limit / parts, step.clean_weight, len(updates) + part, its_round)) for part in range(parts)]
+        updates += [((now + later) / 2, Update(limit / parts, step.clean_weight, len(updates) + part)) for part in range(parts)]
     return updates
 
 
@@ -106,21 +100,17 @@ class Nudges:
 
     def __init__(self, objective: Objective, chosen: Sequence[int], schedule: Schedule, inner_steps: int) -> None:
         self.objective, self._schedule, terms = objective, schedule, objective.terms
-        in_rounds = objective.codec.linear is not None
-        self.work = {k: share_out(updates_of(terms[k], inner_steps, in_rounds), terms[k].window, schedule) for k in chosen}
+        self.work = {k: share_out(updates_of(terms[k], inner_steps), terms[k].window, schedule) for k in chosen}
         self._jitters = draw_jitter(JITTERS).to(objective.device)
         self._first_energy: dict[int, Tensor] = {}
 
-    def __call__(self, latent: Tensor, number: int, active: Sequence[int]) -> tuple[Tensor, list[tuple[Sequence[int], Figures]]]:
+    def __call__(self, latent: Tensor, number: int, active: Sequence[int]) -> tuple[Tensor, Seen]:
         """The clean prediction after the updates of step `number`, and what each of them saw."""
-        seen: list[tuple[Sequence[int], Figures]] = []
-        decoded_in, decoders = -1, None
+        seen: Seen = []
         for turn in range(max(len(self.work[k][number]) for k in active)):
             updates = {k: self.work[k][number][turn] for k in active if turn < len(self.work[k][number])}
             jitter = self._jitters[max(update.number for update in updates.values()) % JITTERS]
-            if (its_round := min(update.round for update in updates.values())) > decoded_in:
-                decoded_in, decoders = its_round, self.objective.linearised(latent)
-            figures, gradients = self.objective.read(latent, jitter, list(updates), decoders)
+            figures, gradients = self.objective.read(latent, jitter, list(updates))
             energies = figures.energy.masked_fill(figures.absent | figures.broken, 0)
             readings = zip(updates.items(), energies.unbind(1), gradients.unbind(1), strict=True)
             latent = latent + combine(

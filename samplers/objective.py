@@ -27,9 +27,6 @@ class Codec(NamedTuple):
     scale: int = 1  # pixels along a latent cell
     tiny: bool = False  # whether `differentiable_decode` is cheap enough to descend through
     final_decode: Decoder | None = None  # what will decode the result, if `decode` only approximates that
-    linear: Decoder | None = (
-        None  # from a change of the latent to one of the picture, if `differentiable_decode` is too slow to nudge
-    )
 
 
 PIXELS = Codec(lambda latent: latent, lambda image: image, lambda latent: latent)
@@ -60,6 +57,10 @@ class Figures(NamedTuple):
     broken: Tensor  # the update was not finite, and was dropped
     gradient_norm: Tensor  # for a repaint, the norm of its change
     state_gradient_norm: Tensor  # after the denoiser's Jacobian, for the methods that use it
+
+
+Seen = list[tuple[Sequence[int], Figures]]
+"""For each update: which terms it read, and what it found."""
 
 
 class Reading(NamedTuple):
@@ -136,34 +137,19 @@ class Objective:
 
         return torch.stack([self.runtime.attempt(partial(measure_one, row)) for row in range(len(latent))])
 
-    def linearised(self, latent: Tensor) -> list[Decoder] | None:
-        """For each picture, z -> decode(latent) + linear(z - latent). None if the codec has no linear model."""
-        if (linear := self.codec.linear) is None:
-            return None
-
-        def around(centre: Tensor) -> Decoder:
-            with autograd(False):
-                rest = self.codec.decode(centre.clone()) - linear(centre.clone())
-            return lambda latent: rest + linear(latent)
-
-        return [self.runtime.attempt(partial(around, centre)) for centre in latent.split(1)]
-
-    def read(self, latent: Tensor, jitter: Tensor, active: Sequence[int], decoders: Sequence[Decoder] | None = None) -> Reading:
+    def read(self, latent: Tensor, jitter: Tensor, active: Sequence[int]) -> Reading:
         """The `active` terms' energies and their gradients in `latent` (B, C, h, w). All share one decode of each picture."""
-        each = enumerate(decoders or [self.codec.differentiable_decode] * len(latent))
-        rows = [self.runtime.attempt(partial(self._read_one, row, latent, jitter, active, decode)) for row, decode in each]
+        rows = [self.runtime.attempt(partial(self._read_one, row, latent, jitter, active)) for row in range(len(latent))]
         energy, gradients = (torch.cat(parts) for parts in zip(*rows, strict=True))
         norm = gradients.flatten(2).norm(dim=2)
         absent = energy.isnan() & (norm == 0)
         broken = ~(energy + norm).isfinite() & ~absent
         return Reading(Figures(energy, absent, broken, norm, norm), gradients.masked_fill(broken[..., None, None, None], 0))
 
-    def _read_one(
-        self, row: int, latent: Tensor, jitter: Tensor, active: Sequence[int], decode: Decoder
-    ) -> tuple[Tensor, Tensor]:
+    def _read_one(self, row: int, latent: Tensor, jitter: Tensor, active: Sequence[int]) -> tuple[Tensor, Tensor]:
         with autograd(True):
             latent = latent[row, None].detach().clone().requires_grad_()
-            view = View(decode(latent), jitter.clone())
+            view = View(self.codec.differentiable_decode(latent), jitter.clone())
             energies = [self.losses[row][k](view).float() for k in active]
             for k, energy in zip(active, energies, strict=True):
                 if not energy.requires_grad:

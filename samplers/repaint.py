@@ -13,7 +13,7 @@ from ..paint.painter import Job, Monitor, PolishingPainter, paint_all
 from .budget import share_out
 from .history import FULL_DENOISE
 from .levels import Schedule
-from .objective import Codec, Figures, Objective
+from .objective import Codec, Figures, Objective, Seen
 from .polish import polished
 
 # In its usual cells, what an autoencoder loses is within this many times the median.
@@ -70,7 +70,7 @@ class Repaints:
         self.work = {k: _work(objective.terms[k], schedule) for k in chosen}
         self._unpainted: dict[int, Tensor] = {}
 
-    def __call__(self, latent: Tensor, number: int, active: Sequence[int]) -> tuple[Tensor, list[tuple[Sequence[int], Figures]]]:
+    def __call__(self, latent: Tensor, number: int, active: Sequence[int]) -> tuple[Tensor, Seen]:
         """The clean prediction after the repaints of step `number`, and the figures of the prediction before them."""
         attempt, due = self.objective.runtime.attempt, {k: self.work[k][number] for k in active}
         rows = [attempt(partial(self._repaint, row, latent[row, None], due)) for row in range(len(latent))]

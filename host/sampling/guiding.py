@@ -18,7 +18,6 @@ from ...samplers.guide import Guide, Inpainting
 from ...samplers.history import History
 from ...samplers.levels import Noise, Schedule
 from ...samplers.methods import METHODS
-from ...samplers.methods.figd import Figd
 from ...samplers.objective import Batch, Objective, Runtime
 from ...samplers.options import Options
 from ...samplers.travel import travel
@@ -72,9 +71,7 @@ class Guiding:
             guider.model_options["transformer_options"]["optimized_attention_override"] = plain_attention
             extra = int(BACKWARD_MEMORY * model.model.memory_required([2 * shape[0], *shape[1:]]))
         needs_gradient = any(map(self.method.needs_gradient, self.terms))
-        # The published methods take the decoder's own gradient.
-        decoding = guidance.decoding if self.method is Figd else guidance.decoding._replace(linearises=False)
-        self.workspace = Workspace(self.terms, decoding, model, shape, needs_gradient, extra)
+        self.workspace = Workspace(self.terms, guidance.decoding, model, shape, needs_gradient, extra)
         reserve = self.workspace.reservation.wrap
         add_wrapper_with_key(WrappersMP.PREPARE_SAMPLING, "figd", reserve, guider.model_options, is_model_options=True)
 

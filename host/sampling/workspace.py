@@ -13,7 +13,6 @@ from ...imaging.tiles import LEAST_SIDE
 from ...samplers.objective import Codec
 from ..models.memory import Reservation, backward_allowance, is_out_of_memory, managed
 from ..vae.decoders import Decoding
-from ..vae.linearising import linear_decoder
 
 Result = TypeVar("Result")
 
@@ -22,13 +21,11 @@ BYTES_PER_PIXEL = 48
 
 
 class Workspace:
-    """`needs_gradient` says whether a term takes a gradient in the latent, and `extra` is more bytes to reserve."""
+    """`needs_gradient` says whether a term will differentiate the decoder, and `extra` is more bytes to reserve."""
 
     def __init__(
         self, terms: Sequence[Term], decoding: Decoding, model: Any, shape: torch.Size, needs_gradient: bool, extra: int
     ) -> None:
-        self._linear = linear_decoder(decoding.full) if needs_gradient and decoding.linearises else None
-        needs_gradient &= self._linear is None
         if needs_gradient:
             decoding.check_gradient()
         self.decoding, self.cells, self._device = decoding, shape[-2:].numel(), model.load_device
@@ -94,7 +91,6 @@ class Workspace:
             decoding.scale,
             bool(decoding.tiny),
             by_vae_decode,
-            self._linear,
         )
 
     def _unload_idle(self) -> bool:

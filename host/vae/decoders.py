@@ -36,14 +36,14 @@ class Decoding(NamedTuple):
     tiny_encode: Callable[[Tensor, int], Tensor] | None = None
     advice: str = ""  # for the report
     way_to_tiny: str = ""  # what the user must do to get the tiny decoder, if there is one
-    linearises: bool = False  # whether the default method's nudges go through a linear model of the VAE
 
     def check_gradient(self) -> None:
         if self.tiny or self.full.has_backward_pass():
             return
-        other = f" Or, to guide through the model's tiny decoder, {self.way_to_tiny}" if self.way_to_tiny else ""
+        mend = f"To guide through the model's tiny decoder, {self.way_to_tiny}" if self.way_to_tiny else "Use only those."
         raise ValueError(
-            f"This VAE has no backward pass. In FIGD Options, the method 'figd' with the decoder 'auto' needs none.{other}"
+            "This VAE has no backward pass. With the method 'figd' and a weight above 0, Style, Palette, Restoration and Keep "
+            f"Colours need none. {mend}"
         )
 
 
@@ -55,8 +55,7 @@ def _way_to_install(family: Family) -> str:
     return f"set 'decoder' to '{DOWNLOAD}' in FIGD Options, which fetches {size:g} MB, or {family.download.by_hand(folder)}"
 
 
-def _through_vae(full: Autoencoder, choice: str, **notes: Any) -> Decoding:
-    notes["linearises"] = choice != "full" and full.scale > 1
+def _through_vae(full: Autoencoder, **notes: Any) -> Decoding:
     size = (PIXEL_VALUES if full.scale == 1 else FULL_VALUES) * full.scale**2 * full.vae.vae_dtype.itemsize
     return Decoding("the connected VAE", full, full.differentiable_decode, full.scale, size, **notes)
 
@@ -116,12 +115,10 @@ def choose(model: Any, vae: Any, choice: str) -> Decoding:
     if family is None:
         if choice == "tiny" and full.scale > 1:
             raise ValueError("This model has no tiny decoder that guidance can use. Set 'decoder' to 'auto' in FIGD Options.")
-        return _through_vae(full, choice)
+        return _through_vae(full)
     path = tiny_library.locate(family, "decoder")
     if choice == "full":
-        return _through_vae(
-            full, choice, way_to_tiny="set 'decoder' to 'auto' in FIGD Options." if path else _way_to_install(family)
-        )
+        return _through_vae(full, way_to_tiny="set 'decoder' to 'auto' in FIGD Options." if path else _way_to_install(family))
     advice = ""
     if choice == DOWNLOAD:
         try:
@@ -134,7 +131,7 @@ def choose(model: Any, vae: Any, choice: str) -> Decoding:
         path = tiny_library.locate(family, "decoder")
     way = _way_to_install(family)
     if path is None and choice == "auto":
-        return _through_vae(full, choice, advice=f"For several times faster guidance, {way}", way_to_tiny=way)
+        return _through_vae(full, advice=f"For several times faster guidance, {way}", way_to_tiny=way)
     if path is None:
         raise ValueError(f"The tiny decoder {family.name}_decoder is not installed: {way}")
     try:
@@ -142,5 +139,5 @@ def choose(model: Any, vae: Any, choice: str) -> Decoding:
     except ValueError as error:
         if choice != "auto":
             raise ValueError(f"{error} Or set 'decoder' to 'auto' in FIGD Options.") from error
-        return _through_vae(full, choice, advice=f"The tiny decoder cannot be used: {error}", way_to_tiny=f"mend this: {error}")
+        return _through_vae(full, advice=f"The tiny decoder cannot be used: {error}", way_to_tiny=f"mend this: {error}")
     return decoding._replace(advice=advice or decoding.advice)

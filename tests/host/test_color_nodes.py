@@ -11,6 +11,7 @@ from benchmarks.judges.color import color_errors, drift, judge, shares_found, sp
 from comfyui_figd.energies.palette import LOOKS
 from comfyui_figd.imaging.color import to_lab
 from comfyui_figd.imaging.color_text import parse_colors
+from comfyui_figd.imaging.filters import blur
 from comfyui_figd.samplers.start import start_picture
 from kit import decoded, guided, palette, stock
 from tools import pictures
@@ -191,10 +192,11 @@ def test_keep_colours_can_keep_the_colour_alone_or_the_light_alone():
 @pytest.mark.parametrize("degradation", ["none", "downscale", "blur", "grayscale"])
 def test_restoration_in_four_steps_is_within_2_db_of_twenty(degradation):
     cat = pictures.as_tensor(pictures.sample("chelsea"), 128)
-    energy = call("FIGD_RestoreEnergy", image=cat, degradation=degradation)[0]
-    few, many = (kit.energy_of(on_photo(energy, steps=steps), energy) for steps in (4, 20))
-    assert few < 10**0.2 * many
-    assert few < 0.1 * kit.energy_of(COFFEE, energy)
+    observed = blur(cat.movedim(-1, 1), 4.0).movedim(1, -1) if degradation == "blur" else cat
+    energy = call("FIGD_RestoreEnergy", image=observed, degradation=degradation)[0]
+    few, many = (on_photo(energy, steps=steps) for steps in (4, 20))
+    assert (few - cat).square().mean() < 10**0.2 * (many - cat).square().mean()
+    assert kit.energy_of(few, energy) < 0.1 * kit.energy_of(COFFEE, energy)
 
 
 def test_what_has_no_colours_to_go_by_says_so():

@@ -15,8 +15,8 @@ from .energy import Canvas, Energy, ImageNetwork, Loss, View
 from .term import Term, Tuning, Window
 
 SHIFT, ZOOM = 0.01, 0.3
-# Each update runs the whole network. Twice the work gives only slightly smoother pictures.
-TEXT_UPDATES, IMAGE_UPDATES = 14, 15
+# Each update runs the whole network. With half as many, one picture in four misses its subject.
+UPDATES = 30
 TEXT_WINDOW = Window(start=0.15, end=1.0)
 IMAGE_WINDOW = Window(start=0.0, end=1.0)
 
@@ -49,7 +49,7 @@ def _toward(
 def text_distance(network: ImageNetwork, embedding: Tensor) -> Term:
     """`embedding` (D,) is the text's, from the tower that was trained with `network`."""
     # With no colour term beside it, the broad part of the gradient would burn the colours.
-    tuning = Tuning(step=0.5, reach=30, detail=0.6, updates=TEXT_UPDATES)
+    tuning = Tuning(step=0.5, reach=30, detail=0.6, updates=UPDATES)
     return _toward("text", network, lambda device: embedding.to(device), TEXT_WINDOW, tuning)
 
 
@@ -63,7 +63,7 @@ def image_distance(network: ImageNetwork, reference: Reference) -> Term:
             pooled.append(F.normalize(crop(keep, boxes, (8, 8))[0].mean((1, 2, 3)) @ embeddings, dim=-1))
         return torch.stack(pooled).mean(0)
 
-    return _toward("image", network, encode, IMAGE_WINDOW, Tuning(step=0.36, reach=30, updates=IMAGE_UPDATES))
+    return _toward("image", network, encode, IMAGE_WINDOW, Tuning(step=0.36, reach=30, updates=UPDATES))
 
 
 def image_similarity(network: ImageNetwork, reference: Reference) -> tuple[Term, ...]:

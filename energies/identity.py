@@ -16,9 +16,9 @@ from .term import Repaint, Term, Tuning, Window
 WOBBLE = 0.03
 FACE_WINDOW = Window(start=0.35, end=1.0)
 # In the window. The first lets the model build the head around the person's features; the second restores what it blurred.
-GRAFT_PLACES = (0.2, 0.7)
+GRAFT_PLACES = (0.2, 0.85)
 # Each update runs the whole network twice. Larger steps fool the network by deforming the face.
-TUNING = Tuning(step=0.15, reach=8, detail=0.4, updates=15, redraws=True)
+TUNING = Tuning(step=0.22, reach=8, detail=0.4, updates=24, redraws=True)
 # The `turn` of a head at about 60 degrees. Identity networks are trained on faces that show both eyes.
 PROFILE = 0.65
 

@@ -19,7 +19,10 @@ from .terms import EnergyNode, chained, energy_output, ignore_input, term_inputs
 
 
 class FaceEnergy(EnergyNode):
-    """Pulls the face in the picture toward a person, in whatever pose it has.
+    """Gives the face in the picture a person's features and skin tone. Use only faces whose owners agree.
+
+    In mid-run the photo's face is laid over the model's, and the model draws on from it. That brings the photo's expression
+    along, and needs a head that is turned about as in the photo, so connect photos from several sides if you have them.
 
     The prompt must make a face: steps in which none is found are skipped, and counted in the report. For two people, chain
     two nodes with a mask each. A face under about 64 px has too few pixels to carry a likeness; guide a detailer instead.

@@ -17,7 +17,8 @@ from .painter import blend
 from .skin import toned_like
 
 # Ovals in TEMPLATE's square of 112: the centre, and the two radii.
-FEATURES, HEAD_AND_NECK = ((56, 70), (39, 48)), ((56, 95), (110, 190))
+FEATURES, HEAD_AND_NECK = ((56, 69), (39, 48)), ((56, 95), (110, 190))
+SQUARENESS = 2.8  # the exponent of an oval's upper half. An ellipse leaves out the ends of the brows, which then show twice
 FEATHER = 0.3  # of an oval's radius
 # The nose moves most when a head turns, so it counts less in a fit.
 TRUST = (1.0, 1.0, 0.5, 1.0, 1.0)
@@ -25,6 +26,7 @@ TRUST = (1.0, 1.0, 0.5, 1.0, 1.0)
 LIGHT, TINT = 0.3, 0.8
 SKIN_EDGE = 0.05  # the step in luma at which skin ends
 DARKEST = 0.03  # added before a ratio of colours, so that black does not blow it up
+PIGMENT = 0.15  # how much more saturated skin gets as it darkens. More turns ruddy skin red
 WHITE = 0.98  # the quantile of luma that tells how brightly a picture is exposed
 # A flat photograph cannot be turned further than this, in `turn`'s units: about 25 degrees.
 MOST_TURN = 0.25
@@ -71,7 +73,9 @@ def _places(like: Tensor, landmarks: Tensor, others: Tensor) -> Tensor:
 def _oval(like: Tensor, landmarks: Tensor, oval: tuple[tuple[int, int], tuple[int, int]]) -> Tensor:
     centre, (width, height) = oval
     x, y = _places(like, landmarks, torch.tensor(TEMPLATE) - torch.tensor(centre)).unbind(2)
-    inside = ((1.05 - torch.hypot(x / width, y / height)) / FEATHER).clamp(0, 1)[None, None]
+    power = torch.where(y < 0, SQUARENESS, 2.0)
+    radius = ((x / width).abs() ** power + (y / height).abs() ** power) ** (1 / power)
+    inside = ((1.05 - radius) / FEATHER).clamp(0, 1)[None, None]
     return inside * inside * (3 - 2 * inside)
 
 
@@ -100,7 +104,7 @@ def _retoned(image: Tensor, landmarks: Tensor, portrait: Portrait) -> Tensor:
     skin = (2 * alike - 0.4).clamp(0, 1) * _oval(image, landmarks, HEAD_AND_NECK)
     ratio = _skin_lightness(portrait.image[:, :3], portrait.landmarks) / _skin_lightness(image, landmarks)
     # Pigment absorbs most where skin already does, so darker skin is more saturated. Grey stays grey, and light keeps its tint.
-    return (image * ratio ** (skin * (1 - (color / luma(color)).log() / 2))).clamp(0, 1)
+    return (image * ratio ** (skin * (1 - PIGMENT * (color / luma(color)).log()))).clamp(0, 1)
 
 
 def graft(image: Tensor, mask: Tensor, amount: float, landmarks: Tensor, portrait: Portrait) -> Tensor:

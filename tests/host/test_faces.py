@@ -6,7 +6,10 @@ import pytest
 import torch
 
 import kit
-from comfyui_figd.imaging.faces.finding import face_boxes, ovals
+from comfyui_figd.energies.identity import identity
+from comfyui_figd.imaging.color import luma
+from comfyui_figd.imaging.faces.finding import Face, face_boxes, ovals
+from comfyui_figd.paint.graft import Portrait, nearest_in_pose, turn
 from kit import energy_of, portrait
 from tools import pictures
 from tools.inprocess import call
@@ -119,3 +122,90 @@ def test_ignore_chooses_among_people():
 def test_coins_are_no_face_at_any_turn():
     with pytest.raises(ValueError, match="No face was found"):
         face(pictures.as_tensor(pictures.sample("coins")))
+
+
+def on_photo(scene, energy, **inputs):
+    """The photo model's picture, and the report."""
+    run = kit.photo_model(scene, differentiable=True) | inputs
+    latent, report = kit.guided(energy, **run)
+    return kit.decoded(latent, run["vae"]), report
+
+
+def grafting(energy):
+    return ({**energy[0], "nudges": False},)
+
+
+def head(name):
+    return portrait(name)[:, 48:208, 176:336] if name == "female_90" else portrait(name, 320)[:, 32:192, 80:240]
+
+
+def cheeks(image):
+    """The mean luma of the middle of the faces."""
+    weights = ovals(face_boxes(kit.network("yunet_final.pth").part("faces"), image.movedim(-1, 1)), image.movedim(-1, 1), 0.5)
+    return float((luma(image.movedim(-1, 1)) * weights).sum() / weights.sum())
+
+
+@kit.needs_photo_model
+def test_the_graft_alone_gives_a_likeness_in_four_steps_and_is_never_made_on_the_finished_picture():
+    energy = face(portrait("female_92"))[0]
+    (made, report), plain = on_photo(head("female_90"), grafting(energy)), on_photo(head("female_90"), None)[0]
+    assert energy_of(made, energy) < 0.45 < 0.8 < energy_of(plain, energy)
+    assert "Warning" not in report
+    with pytest.raises(ValueError, match="needs a model to draw with"):
+        call("FIGD_PaintImage", image=plain, energy=energy)
+    assert max(repaint.place for repaint in energy[0]["repaints"]) < 1
+
+
+@kit.needs_photo_model
+def test_the_face_takes_the_persons_skin_tone():
+    light, dark = head("female_90"), head("female_92")
+    assert cheeks(light) > cheeks(dark) + 0.1
+    middle = (cheeks(light) + cheeks(dark)) / 2
+    assert cheeks(on_photo(light, grafting(face(dark)[0]))[0]) < middle < cheeks(on_photo(dark, grafting(face(light)[0]))[0])
+
+
+@kit.needs_photo_model
+def test_a_mask_picks_the_face_that_is_grafted():
+    both, left = torch.cat([head("female_90"), head("male_91")], 2), kit.left_half()
+    made = on_photo(both, grafting(face(portrait("female_92"), mask=left)[0]))[0]
+    assert energy_of(made, face(portrait("female_92"), mask=left)[0]) < 0.45
+    assert energy_of(made, face(portrait("male_91"), mask=1 - left)[0]) < 0.2
+
+
+@kit.needs_photo_model
+def test_a_cat_is_left_alone_and_the_report_says_so():
+    cat = pictures.as_tensor(pictures.sample("chelsea"), 128)
+    made, report = on_photo(cat, face(portrait("female_90"))[0], steps=2)
+    torch.testing.assert_close(made, on_photo(cat, None, steps=2)[0])
+    assert re.search(r"no face found in (\d+) of \1 updates", report)
+
+
+def turned(by):
+    """Landmarks whose nose stands `by` to the right, in distances from the eyes to the mouth."""
+    return torch.tensor([[-0.5, 0], [0.5, 0], [by, 0.5], [-0.4, 1], [0.4, 1]]) * 20 + 32
+
+
+def test_the_photo_nearest_in_pose_is_taken_and_a_mirrored_one_only_if_none_is_near():
+    portraits = [Portrait(torch.rand(1, 4, 64, 64), turned(by)) for by in (0.0, 0.45)]
+    assert nearest_in_pose(portraits, turned(0.1)) is portraits[0] and nearest_in_pose(portraits, turned(0.35)) is portraits[1]
+    mirrored = nearest_in_pose(portraits, turned(-0.4))
+    assert torch.equal(mirrored.image, portraits[1].image.flip(3)) and turn(mirrored.landmarks) == pytest.approx(-0.45)
+    assert nearest_in_pose(portraits[:1], turned(0.4)) is None
+
+
+def face_term(by):
+    network, detector = kit.network("MobileFaceNet.onnx").part("identity"), kit.network("yunet_final.pth").part("faces")
+    found = Face(torch.tensor([[[12.0, 12], [52, 60]]]), turned(by)[None], torch.ones(1))
+    return identity(network, detector, [(torch.rand(1, 4, 64, 64), found)])
+
+
+def test_a_profile_alone_is_refused():
+    with pytest.raises(ValueError, match="only in profile"):
+        face_term(0.8)
+
+
+@kit.needs_photo_model
+def test_with_no_photo_near_in_pose_nothing_is_grafted_and_the_report_says_so():
+    made, report = on_photo(head("female_90"), grafting((face_term(0.6).as_dict(),)))
+    torch.testing.assert_close(made, on_photo(head("female_90"), None)[0])
+    assert report.count("turned unlike any photo") == 1

@@ -149,7 +149,7 @@ def layout_map() -> list[Link]:
 
 def face_id() -> list[Link]:
     """A person, in a new picture
-    Load a photo of the *Person*, type a *Prompt*, and run.
+    Load a photo of the *Person*, type a *Prompt*, and run. Use only faces whose owners agree.
     Ask for a portrait that faces the camera. A face under 64 px cannot carry a likeness."""
     energy = node("FIGD_FaceEnergy", network=_network(AURAFACE), detector=_network(YUNET), image=picture("Person"))[0]
     return [_guided(scene(SDXL, "portrait photo, facing the camera"), energy)]

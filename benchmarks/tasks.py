@@ -113,7 +113,10 @@ def style(studio: Studio, held_out: bool) -> list[Case]:
 
 def _like_a_picture(kind: str, distance: Callable[[Tensor, Tensor], Tensor], studio: Studio, held_out: bool) -> list[Case]:
     def case(seed: int, word: str) -> Case:
-        reference = studio.plain((f"{word} photo",), seed=12)
+        # The clearest of eight by the model itself.
+        prompts = (f"{word} yellow photo" if word == "sunflower" else f"{word} photo",) * 8
+        candidates = studio.saved(partial(studio.plain, prompts, seed=3), word, "references")
+        reference = candidates[subject(candidates, prompts).argmax(), None]
 
         def fall(guided: Tensor, plain: Tensor) -> Tensor:
             return distance(planes(plain), planes(reference)) - distance(planes(guided), planes(reference))

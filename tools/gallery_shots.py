@@ -63,6 +63,11 @@ def photo(name: str, painting: Callable[[], Image.Image]) -> Shot:
     return Shot({"Painting": _drawn(painting)}, "the photo model (a stand-in)", changes)
 
 
+def _face() -> Shot:
+    """The person is made up, as no real one has agreed."""
+    return pocket(("man portrait", 6), {"Person": _generated(MAN)}, **{"Face network": {"name": "MobileFaceNet.onnx"}})
+
+
 def _cut_out() -> tuple[Tensor, Tensor]:
     """As Load Image gives it: the mask is white where the picture is transparent."""
     opaque = torch.zeros(1, SIDE, SIDE)
@@ -110,7 +115,7 @@ SHOTS: dict[str, Callable[[], Shot]] = {
     "image_similarity": lambda: pocket(("", 3), {"Reference": _generated(SUNFLOWERS)}),
     "sketch": lambda: pocket(("daisy", 12), {"Drawing": _drawn(pictures.drawing)}),
     "layout_map": lambda: pocket(("man portrait", 6), {"Reference": _generated(WOMAN)}),
-    "face_id": lambda: pocket(("portrait", 3), {"Person": _generated(MAN)}, **{"Face network": {"name": "MobileFaceNet.onnx"}}),
+    "face_id": _face,
     "colourise": lambda: pocket(("yellow sunflower", 1), {"Grey photo": _grey(_generated(SUNFLOWERS))}),
     "exposure_bracket": lambda: _frames(("Dark", "Middle", "Bright"), scenes.bracket(_thrice("coffee"), scenes.SHAKEN)),
     "focus_stack": lambda: _frames(("Far", "Middle", "Near"), scenes.stack(_thrice("chelsea"))),

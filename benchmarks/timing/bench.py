@@ -39,6 +39,15 @@ def seconds(work: Callable[[], object], clock: Callable[[], float] = _clock) -> 
     return clock() - started
 
 
+def capped(gibibytes: float | None) -> list[str]:
+    """Lets this process use only so much of the GPU, as on a smaller card. Gives the flags that tell ComfyUI of it."""
+    if not gibibytes:
+        return []
+    free, total = torch.cuda.mem_get_info()
+    torch.cuda.set_per_process_memory_fraction(gibibytes * GIB / total)
+    return ["--reserve-vram", str(free / GIB - gibibytes + 0.6)]
+
+
 def install_weights(base: Path) -> None:
     folder = base / "models" / "figd"
     if not (folder / VGG).exists():

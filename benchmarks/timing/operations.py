@@ -18,7 +18,7 @@ from tools.inprocess import boot, call, pack
 from tools.models import seeded
 
 from ..studio import table
-from .bench import BASE, GIB, Shape, Stage, energy, install_weights
+from .bench import BASE, ENERGIES, GIB, Shape, Stage, capped, energy, install_weights
 
 SHAPE = Shape(1024, 1024)
 # The stock runs that the added work is set against: the family, its steps, and its passes in each.
@@ -82,10 +82,11 @@ def one_pass(family: str) -> tuple[int, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=["Style:tiny", "Style:full"])
-    jobs = parser.parse_args().jobs
+    parser.add_argument("jobs", nargs="*", default=[f"{kind}:{decoder}" for decoder in ("tiny", "full") for kind in ENERGIES])
+    parser.add_argument("--cap", type=float, help="GiB of the GPU. On a smaller card, tiles add work")
+    arguments = parser.parse_args()
     # The counts are the same on any device. This attention keeps no whole score matrix, as a GPU's does not.
-    boot(BASE, "--cpu", "--use-pytorch-cross-attention")
+    boot(BASE, "--use-pytorch-cross-attention", *capped(arguments.cap))
     install_weights(BASE)
     passes = {family: one_pass(family) for family in ("sdxl", "flux")}
     stock = {name: steps * count * passes[family][0] for name, (family, steps, count) in RUNS.items()}
@@ -97,7 +98,7 @@ def main() -> None:
     stage, rows = Stage("sdxl", small=True), []
     stage.guided(Shape(64, 64), partial(energy, "Palette"), steps=1)
     plain = tally(partial(stage.stock, SHAPE, steps=2)).operations
-    for job in jobs:
+    for job in arguments.jobs:
         kind, decoder = job.split(":")
         networks = {model for term in pack("nodes.terms").to_terms(energy(kind)) for model in term.energy.models}
         weights = sum(weight.nbytes for model in networks for weight in model.parameters())
@@ -105,7 +106,7 @@ def main() -> None:
         guided = tally(partial(stage.guided, SHAPE, partial(energy, kind), steps=2, options=options))
         added = guided.operations - plain
         rows.append([job, added / 1e12, *(f"{added / total:.3f}" for total in stock.values()), (guided.peak + weights) / GIB])
-    table(["Energy and decoder", "Added TFLOP", *(f"Of {name}" for name in RUNS), "Peak GiB at 32 bits"], rows)
+    table(["Energy and decoder", "Added TFLOP", *(f"Of {name}" for name in RUNS), "Peak GiB"], rows)
 
 
 if __name__ == "__main__":

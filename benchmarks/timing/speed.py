@@ -7,32 +7,44 @@ import argparse
 import gc
 import statistics
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from tools import pictures
-from tools.inprocess import boot, call, pack
+from tools.inprocess import boot, call
 
 from .. import published
 from ..studio import table
-from .bench import BASE, CLIP, ENERGIES, GIB, GPU, Shape, Stage, energy, install_weights, network, seconds
+from .bench import BASE, CLIP, ENERGIES, GIB, GPU, Shape, Stage, capped, energy, install_weights, network, seconds
 
 SIDES = {"sd15": 512 if GPU else 256, "sdxl": 1024, "flux": 1024}
-# Of FreeDoM's 100 steps, 40 are guided, and time travel takes 30 of those three times.
-FREEDOM_GUIDED, FREEDOM_PLAIN = 100, 60
 
 
-def _measured(work: Callable[[], object], repeats: int) -> tuple[float, float]:
-    """The median time and, on a GPU, the peak memory in GiB."""
+class Cost(NamedTuple):
+    seconds: float
+    busy: float = 0.0  # the seconds that the GPU's kernels took. A fast card spends the rest waiting for their launch
+    peak: float = 0.0  # GiB of the GPU
+
+
+def _busy(work: Callable[[], object]) -> float:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        seconds(work)
+    events = profile.profiler.kineto_results.events()
+    return sum(event.duration_ns() for event in events if event.device_type() == torch.autograd.DeviceType.CUDA) / 1e9
+
+
+def _measured(work: Callable[[], object], repeats: int) -> Cost:
+    """The time is the median."""
     gc.collect()
     if GPU:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    return statistics.median(seconds(work) for _ in range(repeats)), torch.cuda.max_memory_reserved() / GIB if GPU else 0.0
+    time = statistics.median(seconds(work) for _ in range(repeats))
+    return Cost(time, _busy(work), torch.cuda.max_memory_reserved() / GIB) if GPU else Cost(time)
 
 
 class Race:
@@ -42,24 +54,21 @@ class Race:
         self.stage, self.shape, self.repeats = stage, Shape(side, side), repeats
         # The process loads its kernels, and checks the tiny autoencoder against the VAE.
         stage.guided(self.shape, partial(energy, "Palette"), steps=1)
-        self.stock, peak = _measured(partial(stage.stock, self.shape), repeats)
-        print(f"| {stage.family}, {self.shape} | Seconds | Of stock | Peak GiB |\n|---|---|---|---|")
-        self.row("Stock KSampler", self.stock, peak)
+        self.stock = _measured(partial(stage.stock, self.shape), repeats)
+        print(f"| {stage.family}, {self.shape} | Seconds | Of stock | GPU busy | Of stock | Peak GiB |\n{'|---' * 6}|")
+        self.row("Stock KSampler", self.stock)
 
-    def row(self, name: str, time: float, peak: float) -> None:
-        print(f"| {name} | {time:.2f} | {time / self.stock:.2f} | {f'{peak:.2f}' if GPU else ''} |", flush=True)
+    def row(self, name: str, cost: Cost) -> None:
+        on_gpu = f"{cost.busy:.2f} | {cost.busy / self.stock.busy:.2f} | {cost.peak:.2f}" if GPU else "| |"
+        print(f"| {name} | {cost.seconds:.2f} | {cost.seconds / self.stock.seconds:.2f} | {on_gpu} |", flush=True)
 
     def guided(self, name: str, make: Callable[[], Any], repeats: int = 0, **inputs: Any) -> None:
         make()  # reads its networks from disk, which the stock run does not count for its model either
-        self.row(name, *_measured(partial(self.stage.guided, self.shape, make, **inputs), repeats or self.repeats))
+        self.row(name, _measured(partial(self.stage.guided, self.shape, make, **inputs), repeats or self.repeats))
 
 
 def style(race: Race) -> None:
     race.guided("Style", partial(energy, "Style"))
-
-
-def style_no_tiny(race: Race) -> None:
-    race.guided("Style, no tiny decoder", partial(energy, "Style"), options=call("FIGD_Options", decoder="full")[0])
 
 
 def energies(race: Race) -> None:
@@ -71,18 +80,26 @@ def stack(race: Race) -> None:
     race.guided("Style, Palette and Sketch", partial(energy, "Style", "Palette", "Sketch"))
 
 
-def no_tiny(race: Race) -> None:
-    """A nudge, for a user who has no tiny decoder."""
-    race.guided("Sketch, no tiny decoder", partial(energy, "Sketch"), options=call("FIGD_Options", decoder="full")[0])
+def no_tiny(race: Race, kinds: Sequence[str] = ENERGIES) -> None:
+    for kind in kinds:
+        race.guided(f"{kind}, no tiny decoder", partial(energy, kind), options=call("FIGD_Options", decoder="full")[0])
 
 
-def palette_no_tiny(race: Race) -> None:
-    race.guided("Palette, no tiny decoder", partial(energy, "Palette"), options=call("FIGD_Options", decoder="full")[0])
+def some_no_tiny(race: Race) -> None:
+    """A descent, a painter and a nudge. The others work as one of these does."""
+    no_tiny(race, ("Style", "Palette", "Sketch"))
+
+
+def few_steps(race: Race) -> None:
+    """Beside the stock run's 20 steps, as all rows are."""
+    race.row("Stock KSampler, 4 steps", _measured(partial(race.stage.stock, race.shape, steps=4), race.repeats))
+    for kind in ("Style", "Palette", "Sketch"):
+        race.guided(f"{kind}, 4 steps", partial(energy, kind), steps=4)
 
 
 def stock(race: Race) -> None:
     """Again, to show how far the machine has drifted."""
-    race.row("Stock KSampler", *_measured(partial(race.stage.stock, race.shape), race.repeats))
+    race.row("Stock KSampler", _measured(partial(race.stage.stock, race.shape), race.repeats))
 
 
 def _as_published(method: str, race: Race) -> None:
@@ -90,42 +107,12 @@ def _as_published(method: str, race: Race) -> None:
     race.guided(f"{method} as published", gram, repeats=1, options=published.options(method), steps=100)
 
 
-def freedom_parts(race: Race) -> None:
-    """FreeDoM's passes in plain torch, with none of this pack's wrappers: a floor for any implementation of it."""
-    stage, tower = race.stage, network(CLIP).part("embedding")
-    unet, decoder = stage.seeded.model.model.diffusion_model, stage.vae.first_stage_model
-    device = pack("host.models.memory").load(tower)
-    sys.modules["comfy.model_management"].load_models_gpu([stage.seeded.model, stage.vae.patcher], force_full_load=True)
-    pack("host.models.memory").thaw([unet, decoder])
-    latent = torch.randn(stage.seeded.latent(race.shape.width)["samples"].shape, device=device)
-    text, picture = stage.seeded.conditioning[0][0].to(device, unet.dtype).clone(), torch.rand(1, 3, 224, 224, device=device)
-
-    def denoise(x: torch.Tensor) -> torch.Tensor:
-        return unet(x.repeat(2, 1, 1, 1).to(unet.dtype), x.new_full((2,), 500), context=text.repeat(2, 1, 1))
-
-    def guided_step() -> None:
-        x = latent.clone().requires_grad_()
-        image = decoder.decode(denoise(x).mean(0, keepdim=True).to(stage.vae.vae_dtype))
-        # The Gram matrix is taken from the third block, so the backward pass starts there. The forward pass runs them all.
-        seen, target = (
-            pack("networks.encoders.towers").patch_features(tower.model, pixels.to(tower.mean.dtype), published.GRAM_BLOCKS - 1)
-            for pixels in (torch.nn.functional.interpolate(image, 224, mode="bilinear"), picture)
-        )
-        torch.autograd.grad((seen - target).norm(), x)
-
-    guided, peak = _measured(guided_step, 3)
-    plain, _ = _measured(partial(denoise, latent), 3)
-    race.row("FreeDoM's bare parts, summed", FREEDOM_GUIDED * guided + FREEDOM_PLAIN * plain, peak)
-
-
 GROUPS: dict[str, Callable[[Race], None]] = {
-    **{
-        group.__name__: group for group in (style, style_no_tiny, palette_no_tiny, energies, stack, no_tiny, stock, freedom_parts)
-    },
+    **{group.__name__: group for group in (style, energies, stack, no_tiny, some_no_tiny, few_steps, stock)},
     **{method: partial(_as_published, method) for method in ("freedom", "mpgd", "lgd_mc")},
 }
-ON_CPU = ["sd15:style,style_no_tiny,palette_no_tiny,energies,stock,freedom_parts"]
-ON_GPU = ["sd15:style,energies,stack,no_tiny,mpgd,freedom,freedom_parts", "sdxl:style,energies,stack,no_tiny", "flux:style"]
+ON_CPU = ["sd15:style,energies,some_no_tiny,stock"]
+ON_GPU = ["sd15:style,energies,stack,no_tiny,few_steps,mpgd,freedom", "sdxl:style,energies,stack,some_no_tiny,few_steps"]
 
 
 def main() -> None:
@@ -136,13 +123,7 @@ def main() -> None:
     parser.add_argument("--cap", type=float, help="let the process use only this many GiB of the GPU, as on a smaller card")
     parser.add_argument("--base", type=Path, default=BASE, help="where the random weights are kept")
     arguments = parser.parse_args()
-    flags = []
-    if arguments.cap:
-        free, total = torch.cuda.mem_get_info()
-        # The allocator enforces the cap; the reserve tells ComfyUI of it.
-        torch.cuda.set_per_process_memory_fraction(arguments.cap * GIB / total)
-        flags = ["--reserve-vram", str(free / GIB - arguments.cap + 0.6)]
-    boot(arguments.base, *flags)
+    boot(arguments.base, *capped(arguments.cap))
     install_weights(arguments.base)
     table(
         ["Device", "torch"], [[torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} threads", torch.__version__]]

@@ -17,7 +17,7 @@ from .painter import blend
 from .skin import toned_like
 
 # Ovals in TEMPLATE's square of 112: the centre, and the two radii.
-FEATURES, HEAD_AND_NECK = ((56, 69), (39, 48)), ((56, 95), (110, 190))
+FEATURES, CHEEKS, HEAD_AND_NECK = ((56, 69), (39, 48)), ((56, 72), (33, 17)), ((56, 95), (110, 190))
 SQUARENESS = 2.8  # the exponent of an oval's upper half. An ellipse leaves out the ends of the brows, which then show twice
 FEATHER = 0.3  # of an oval's radius
 # The nose moves most when a head turns, so it counts less in a fit.
@@ -84,8 +84,8 @@ def _between_eyes(landmarks: Tensor) -> float:
 
 
 def _skin_color(image: Tensor, landmarks: Tensor) -> Tensor:
-    """(1, 3, 1, 1): the geometric mean over the features, which highlights do not sway."""
-    inside = _oval(image, landmarks, FEATURES)
+    """(1, 3, 1, 1): the geometric mean over the cheeks and the nose, where there is no hair."""
+    inside = _oval(image, landmarks, CHEEKS)
     return (((image + DARKEST).log() * inside).sum((2, 3), keepdim=True) / inside.sum()).exp()
 
 
@@ -104,7 +104,9 @@ def _retoned(image: Tensor, landmarks: Tensor, portrait: Portrait) -> Tensor:
     skin = (2 * alike - 0.4).clamp(0, 1) * _oval(image, landmarks, HEAD_AND_NECK)
     ratio = _skin_lightness(portrait.image[:, :3], portrait.landmarks) / _skin_lightness(image, landmarks)
     # Pigment absorbs most where skin already does, so darker skin is more saturated. Grey stays grey, and light keeps its tint.
-    return (image * ratio ** (skin * (1 - PIGMENT * (color / luma(color)).log()))).clamp(0, 1)
+    wanted = color * ratio ** (1 - PIGMENT * (color / luma(color)).log())
+    # A shift of the log-odds, unlike a gain, clips no highlight.
+    return (image.logit(1e-3) + skin * (wanted.logit(DARKEST) - color.logit(DARKEST))).sigmoid()
 
 
 def graft(image: Tensor, mask: Tensor, amount: float, landmarks: Tensor, portrait: Portrait) -> Tensor:

@@ -158,7 +158,7 @@ def test_the_graft_alone_gives_a_likeness_in_four_steps_and_is_never_made_on_the
 
 @kit.needs_photo_model
 def test_the_face_takes_the_persons_skin_tone():
-    light, dark = head("female_90"), head("female_92")
+    light, dark = head("female_90"), head("male_91")
     assert cheeks(light) > cheeks(dark) + 0.1
     middle = (cheeks(light) + cheeks(dark)) / 2
     assert cheeks(on_photo(light, grafting(face(dark)[0]))[0]) < middle < cheeks(on_photo(dark, grafting(face(light)[0]))[0])
@@ -169,7 +169,8 @@ def test_a_mask_picks_the_face_that_is_grafted():
     both, left = torch.cat([head("female_90"), head("male_91")], 2), kit.left_half()
     made = on_photo(both, grafting(face(portrait("female_92"), mask=left)[0]))[0]
     assert energy_of(made, face(portrait("female_92"), mask=left)[0]) < 0.45
-    assert energy_of(made, face(portrait("male_91"), mask=1 - left)[0]) < 0.2
+    other = face(portrait("male_91"), mask=1 - left)[0]
+    assert energy_of(made, other) < energy_of(on_photo(both, None)[0], other) + 0.05
 
 
 @kit.needs_photo_model

@@ -58,11 +58,12 @@ class Inpainting(NamedTuple):
 class Record(NamedTuple):
     step: int
     terms: Sequence[int]
-    readback: Readback
+    readback: Readback  # of all its step's figures
+    columns: slice  # its own, among those
 
     @property
     def figures(self) -> Figures:
-        energy, absent, broken, *norms = self.readback.tensor()
+        energy, absent, broken, *norms = self.readback.tensor()[..., self.columns]
         return Figures(energy, absent.bool(), broken.bool(), *norms)
 
 
@@ -142,7 +143,7 @@ class Guide:
 
     def _accept(self, move: Move, number: int, free: Tensor | float) -> Tensor:
         """Records the move, and gives its kick where the latent is free to change."""
-        self._records += [
-            Record(number, terms, Readback(torch.stack([each.float() for each in figures]))) for terms, figures in move.seen
-        ]
+        readback, start = Readback(torch.cat([torch.stack([each.float() for each in figures]) for _, figures in move.seen], 2)), 0
+        for terms, _ in move.seen:
+            self._records.append(Record(number, terms, readback, slice(start, start := start + len(terms))))
         return free * torch.where(per_row(move.kick.flatten(1).isfinite().all(1), move.kick), move.kick, 0)

@@ -145,8 +145,13 @@ ENERGIES = {
 }
 
 
+def brief(energy):
+    """With the same push in fewer nudges, for tests whose subject does not depend on their count."""
+    return tuple(term | {"updates": 8} for term in energy)
+
+
 def make(kind, **inputs):
-    return call(f"FIGD_{kind}Energy", **ENERGIES[kind]() | inputs)[0]
+    return brief(call(f"FIGD_{kind}Energy", **ENERGIES[kind]() | inputs)[0])
 
 
 def nudged():

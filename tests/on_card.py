@@ -3,10 +3,19 @@
 import sys
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
 RUN = {"side": 32, "steps": 4, "cfg": 1.0, "scheduler": "simple"}
+
+
+def short_descents():
+    """The device is slow, and a descent's later updates run no other code than its first."""
+    from comfyui_figd.energies import style
+
+    repaints = {place: painting._replace(updates=2) for place, painting in style.REPAINTS.items()}
+    return patch.multiple(style, REPAINTS=repaints, FINISH=style.FINISH._replace(updates=4), POLISH_UPDATES=2)
 
 
 def evicting():
@@ -33,7 +42,8 @@ def jobs():
     from tools.inprocess import call
 
     def guided(make, **inputs):
-        latent, report = kit.guided(make(), **RUN | inputs)
+        with short_descents():
+            latent, report = kit.guided(kit.brief(make()), **RUN | inputs)
         return latent - kit.stock(**RUN), report
 
     def painted(make):
@@ -50,7 +60,7 @@ def jobs():
         networks = {"network": kit.network("MobileFaceNet.onnx"), "detector": kit.network("yunet_final.pth")}
         energy = call("FIGD_FaceEnergy", image=kit.portrait("male_91", 256), **networks)[0]
         run = kit.photo_model(kit.portrait("female_90", 256)[:, 32:160, 64:192], differentiable=True)
-        latent, report = kit.guided(energy, **run)
+        latent, report = kit.guided(kit.brief(energy), **run)
         return latent - kit.guided(None, **run)[0], report
 
     spot = torch.zeros(1, 32, 32)
@@ -100,5 +110,7 @@ if __name__ == "__main__":
 
     gradients.type = type_on_cuda
     results = {name: job() for name, job in jobs().items()}
-    results["waits"] = {kind: waits(kit.make(kind)) - waits(None) for kind in ("Style", "Palette", "Text")}
+    with short_descents():
+        plain = waits(None)
+        results["waits"] = {kind: waits(kit.make(kind)) - plain for kind in ("Style", "Palette", "Text")}
     torch.save(results, sys.argv[1])

@@ -18,7 +18,7 @@ from . import strokes
 from .colors import color_helper
 from .energy import Canvas, Energy, ImageNetwork
 from .gram import SATURATION, gram
-from .term import Polishing, Repaint, Term, Tuning, Window
+from .term import Repaint, Term, Tuning, Window
 
 STYLE_WINDOW = Window(start=0.5, end=1.0)
 
@@ -31,8 +31,7 @@ class Painting(NamedTuple):
 
 # A run's budget. The repaints are keyed by their place in the window. Colours that come early and in full cost the subject.
 REPAINTS = {0.4: Painting(7, 0.2, 0.5), 0.7: Painting(9, 0.2, 0.5)}
-FINISH = Painting(20, 0.85, 1.0)
-POLISH_UPDATES = 9  # of the finish's, which a tiny decoder lets it make on the latent
+FINISH = Painting(23, 0.95, 1.0)
 WITHOUT_MODEL = Painting(40, 1.0, 1.0)
 LEAST_PIXELS, LEAST_CONTRAST = 32 * 32, 0.01
 
@@ -90,8 +89,7 @@ def style(
 
     repaints = [Repaint(place, partial(painter, painting)) for place, painting in REPAINTS.items()]
     if finish:
-        shorter = partial(painter, FINISH._replace(updates=FINISH.updates - POLISH_UPDATES))
-        repaints.append(Repaint(1.0, partial(painter, FINISH), finish, polishing=Polishing(shorter, POLISH_UPDATES)))
+        repaints.append(Repaint(1.0, partial(painter, FINISH), finish))
     models = (texture, network) if detector is None else (texture, network, detector)
     # A convolutional network has no patch grid to average out.
     draws = 1 if network.any_size else strokes.REFERENCE_DRAWS

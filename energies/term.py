@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..imaging.resample import Size
-from ..paint.painter import Monitor, Painter, PolishingPainter
+from ..paint.painter import Monitor, Painter
 from .energy import Canvas, Energy
 
 
@@ -22,13 +22,6 @@ BindPainter = Callable[[Canvas, Tensor, Monitor], Painter]
 """Gives the painter for one picture. The tensor is that picture (1, 3, H, W) as it was before anything was painted on it."""
 
 
-class Polishing(NamedTuple):
-    """Where the decoder is tiny: a shorter painting, and then `updates` on the latent. See samplers/polish.py."""
-
-    bind: Callable[[Canvas, Tensor, Monitor], PolishingPainter]
-    updates: int
-
-
 class Repaint(NamedTuple):
     """One painting of the clean prediction. The one at the end of a window that reaches 1 is the finish."""
 
@@ -36,7 +29,6 @@ class Repaint(NamedTuple):
     bind: BindPainter
     amount: float = 1.0  # at weight 1
     refined: bool = False  # the latent then moves again by what it fell short, for a picture that must be exact
-    polishing: Polishing | None = None
 
 
 class Tuning(NamedTuple):

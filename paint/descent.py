@@ -1,4 +1,4 @@
-"""Gradient descent in a few updates, on pixels or on a latent."""
+"""Gradient descent in a few updates, on a pyramid of pixels."""
 
 from collections.abc import Callable, Sequence
 

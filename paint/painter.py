@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,19 +26,6 @@ class Monitor(NamedTuple):
     def part(self, before: int, total: int) -> "Monitor":
         """For work that comes after `before` of `total` updates."""
         return self._replace(progress=lambda done, _: self.progress(before + done, total))
-
-
-class Polish(NamedTuple):
-    """What a painter knows of its own work, for whoever must store the picture with some loss."""
-
-    loss: Callable[[Tensor], Tensor]  # of the stored picture
-    freedom: Tensor  # (1, 1, H, W): how much each place may change to lower it
-
-
-class PolishingPainter(Protocol):
-    def __call__(self, image: Tensor, mask: Tensor, amount: float) -> Tensor: ...
-
-    def polish(self, painted: Tensor, mask: Tensor, amount: float) -> Polish: ...
 
 
 class Job(NamedTuple):

@@ -13,14 +13,13 @@ from ..imaging.color import LUMA, luma
 from ..imaging.filters import blur
 from ..imaging.resample import Size, resize, scaled, stretch
 from .descent import descend
-from .painter import Monitor, Polish, blend
+from .painter import Monitor, blend
 from .recolor import recolor
 
 # Strokes are laid at this side, whatever the picture's size, so they keep their size relative to it.
 STROKE_SIDE = 256
 # A larger picture then gets descents at these multiples of that side, without which it is blurred.
 SCALES = (1, 2, 4)
-POLISH_SCALE = 2  # at most. A finer one would cost more than all the painting
 # The first update's size on each level of a pyramid, on which a whole stroke can form in a few updates. Larger ones overshoot.
 RATES = (0.03, 0.025, 0.016, 0.01)
 # A face takes this much of the descent's steps, and of the recolouring's change in lightness. More hides its features.
@@ -30,7 +29,6 @@ FULL_SPREAD = 0.04
 # What is wider than this share of the side is the picture's light, and what is finer is a stroke.
 BROAD = 1 / 32
 OUT_OF_GAMUT = 10.0  # the weight of the squared excess over 0..1, which would be clipped away
-FORBIDDEN = 1000.0  # the weight of the squared change that a painter would not make, where a latent is free to make it
 
 StrokeLoss = Callable[[Tensor, int, float], Callable[[Tensor], Tensor]]
 """From a mask (1, 1, h, w), a scale and the weight of the subject, to the loss of pictures that have the mask's size."""
@@ -58,11 +56,6 @@ def _sparing_faces(image: Tensor, recoloured: Tensor, faces: Tensor) -> Tensor:
     return recoloured.lerp((image + broad - (1 - FACE_RELIGHTING) * luma(broad)).clamp(0, 1), faces)
 
 
-def _for_descent(loss: Tensor, image: Tensor, mask: Tensor) -> Tensor:
-    """`loss` is a mean over `mask`. Times that area, its gradient is within half precision's range at any size."""
-    return (loss + OUT_OF_GAMUT * (image - image.clamp(0, 1)).square().mean()) * mask.sum().clamp(min=1)
-
-
 @dataclass(frozen=True, eq=False)
 class Strokes:
     """Beyond an amount of 1 it makes more updates, and holds the subject less."""
@@ -78,7 +71,7 @@ class Strokes:
 
     def __call__(self, image: Tensor, mask: Tensor, amount: float) -> Tensor:
         size, excess = (image.shape[2], image.shape[3]), max(amount, 1.0)
-        freedom = self._freedom(mask)
+        freedom = (mask > 0) * (1.0 if self.faces is None else 1 - (1 - FACE_FREEDOM) * self.faces)
         painted = recolor(image, (mask > 0).to(image.dtype), self.recoloring, self.colors) if self.recoloring else image
         if self.faces is not None:
             painted = _sparing_faces(image, painted, self.faces)
@@ -92,23 +85,6 @@ class Strokes:
             painted = (painted + freedom * F.interpolate(self._allowed(change), size, mode="bicubic")).clamp(0, 1)
         return blend(image, painted, mask, amount)
 
-    def polish(self, painted: Tensor, mask: Tensor, amount: float) -> Polish:
-        """For putting back, on the latent, the strokes of `painted` that an encoder loses."""
-        size = painted.shape[2], painted.shape[3]
-        scale = min(max(_stages(size, 1)), POLISH_SCALE)
-        start, weights = (stretch(planes, scaled(size, (scale * STROKE_SIDE) ** 2)) for planes in (painted, mask))
-        strokes = self.loss(weights, scale, 1 / max(amount, 1.0))
-
-        def loss(image: Tensor) -> Tensor:
-            image = resize(image, (start.shape[2], start.shape[3]))
-            forbidden = image - start - self._allowed(image - start)
-            return _for_descent(strokes(image) + FORBIDDEN * forbidden.square().mean(), image, weights)
-
-        return Polish(loss, self._freedom(mask) * mask * min(amount, 1.0))
-
-    def _freedom(self, mask: Tensor) -> Tensor:
-        return (mask > 0) * (1.0 if self.faces is None else 1 - (1 - FACE_FREEDOM) * self.faces)
-
     def _allowed(self, change: Tensor) -> Tensor:
         change = torch.einsum("dc,bchw->bdhw", self.axes, change)
         if self.relighting == 1:
@@ -117,4 +93,5 @@ class Strokes:
 
     def _loss_of_change(self, loss: Callable[[Tensor], Tensor], start: Tensor, free: Tensor, change: Tensor) -> Tensor:
         image = start + free * self._allowed(change)
-        return _for_descent(loss(image), image, free)
+        # The loss is a mean. Times the area, its gradient is within half precision's range at any size.
+        return (loss(image) + OUT_OF_GAMUT * (image - image.clamp(0, 1)).square().mean()) * free.sum().clamp(min=1)

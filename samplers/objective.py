@@ -25,7 +25,6 @@ class Codec(NamedTuple):
     encode: Callable[[Tensor], Tensor]
     differentiable_decode: Decoder
     scale: int = 1  # pixels along a latent cell
-    tiny: bool = False  # whether `differentiable_decode` is cheap enough to descend through
     final_decode: Decoder | None = None  # what will decode the result, if `decode` only approximates that
 
 

@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..energies.term import Repaint, Term
 from ..imaging.precision import autograd
-from ..paint.painter import Job, Monitor, PolishingPainter, paint_all
+from ..paint.painter import Job, Monitor, paint_all
 from .budget import share_out
 from .history import FULL_DENOISE
 from .levels import Schedule
 from .objective import Codec, Figures, Objective, Seen
-from .polish import polished
 
 # In its usual cells, what an autoencoder loses is within this many times the median.
 MOST_LOST = 4.0
@@ -116,26 +115,19 @@ class Repaints:
     ) -> Tensor:
         """`latent` after each term's `repaints`. They share one decode and one encode."""
         objective, painted = self.objective, decoded
-        # Polishing would undo the work of any painter that has no part in it.
-        polishings = {k: polishing for k, each in repaints.items() if (polishing := each[-1].polishing)}
-        polishings = polishings if objective.codec.tiny and len(polishings) == len(repaints) else {}
         # Counted from the end, so that every term's last repaint falls in the same turn.
         for turn in range(-max(map(len, repaints.values())), 0):
-            jobs = {}
+            jobs = []
             for k in (k for k, each in repaints.items() if -turn <= len(each)):
                 term, canvas, repaint = objective.terms[k], objective.canvases[row][k], repaints[k][turn]
-                painter = (polishings[k] if polishings and turn == -1 else repaint).bind(canvas, unpainted, monitors[k])
+                painter = repaint.bind(canvas, unpainted, monitors[k])
                 # A soft noise mask scales the kick, so here it only says what can change at all.
                 mask = objective.masks[row][k] * (canvas.mask > 0)
-                jobs[k] = Job(painter, mask, _amount(term, repaint, objective.history.denoise), term.tuning.rank)
-            painted = paint_all(painted, list(jobs.values()))
+                jobs.append(Job(painter, mask, _amount(term, repaint, objective.history.denoise), term.tuning.rank))
+            painted = paint_all(painted, jobs)
         if painted is decoded:
             return latent
         latent = to_latent(painted, decoded, latent, objective.codec)
         if any(each[-1].refined for each in repaints.values()):
             latent = to_latent(painted, objective.codec.decode(latent).clamp(0, 1), latent, objective.codec)
-        if not polishings:
-            return latent
-        polishes = [cast(PolishingPainter, job.painter).polish(painted, job.mask, job.amount) for job in jobs.values()]
-        k, polishing = next(iter(polishings.items()))
-        return polished(latent, objective.codec.differentiable_decode, polishes, polishing.updates, monitors[k])
+        return latent

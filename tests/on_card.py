@@ -15,7 +15,7 @@ def short_descents():
     from comfyui_figd.energies import style
 
     repaints = {place: painting._replace(updates=2) for place, painting in style.REPAINTS.items()}
-    return patch.multiple(style, REPAINTS=repaints, FINISH=style.FINISH._replace(updates=4), POLISH_UPDATES=2)
+    return patch.multiple(style, REPAINTS=repaints, FINISH=style.FINISH._replace(updates=4))
 
 
 def evicting():

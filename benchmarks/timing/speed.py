@@ -7,7 +7,7 @@ import argparse
 import gc
 import statistics
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,27 +67,13 @@ class Race:
         self.row(name, _measured(partial(self.stage.guided, self.shape, make, **inputs), repeats or self.repeats))
 
 
-def style(race: Race) -> None:
-    race.guided("Style", partial(energy, "Style"))
-
-
-def energies(race: Race) -> None:
-    for kind in ENERGIES[1:]:
-        race.guided(kind, partial(energy, kind))
+def one_energy(kind: str, decoder: str, race: Race) -> None:
+    label = kind if decoder == "tiny" else f"{kind}, no tiny decoder"
+    race.guided(label, partial(energy, kind), options=call("FIGD_Options", decoder=decoder)[0])
 
 
 def stack(race: Race) -> None:
     race.guided("Style, Palette and Sketch", partial(energy, "Style", "Palette", "Sketch"))
-
-
-def no_tiny(race: Race, kinds: Sequence[str] = ENERGIES) -> None:
-    for kind in kinds:
-        race.guided(f"{kind}, no tiny decoder", partial(energy, kind), options=call("FIGD_Options", decoder="full")[0])
-
-
-def some_no_tiny(race: Race) -> None:
-    """A descent, a painter and a nudge. The others work as one of these does."""
-    no_tiny(race, ("Style", "Palette", "Sketch"))
 
 
 def few_steps(race: Race) -> None:
@@ -108,11 +94,15 @@ def _as_published(method: str, race: Race) -> None:
 
 
 GROUPS: dict[str, Callable[[Race], None]] = {
-    **{group.__name__: group for group in (style, energies, stack, no_tiny, some_no_tiny, few_steps, stock)},
+    **{kind: partial(one_energy, kind, "tiny") for kind in ENERGIES},
+    **{f"{kind}_full": partial(one_energy, kind, "full") for kind in ENERGIES},
+    **{group.__name__: group for group in (stack, few_steps, stock)},
     **{method: partial(_as_published, method) for method in ("freedom", "mpgd", "lgd_mc")},
 }
-ON_CPU = ["sd15:style,energies,some_no_tiny,stock"]
-ON_GPU = ["sd15:style,energies,stack,no_tiny,few_steps,mpgd,freedom", "sdxl:style,energies,stack,some_no_tiny,few_steps"]
+# With no tiny decoder: a descent, a painter and a nudge. The others work as one of these does.
+USUAL = ",".join([*ENERGIES, "Style_full", "Palette_full", "Sketch_full"])
+ON_CPU = [f"sd15:{USUAL},stock"]
+ON_GPU = [f"sd15:{USUAL},stack,few_steps,mpgd,freedom", f"sdxl:{USUAL},stack,few_steps"]
 
 
 def main() -> None:

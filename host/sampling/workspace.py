@@ -89,7 +89,6 @@ class Workspace:
             encode,
             differentiable,
             decoding.scale,
-            bool(decoding.tiny),
             by_vae_decode,
         )
 

@@ -50,7 +50,7 @@ FAULTS = {
 @pytest.mark.parametrize("method", ["figd", "freedom"])
 @pytest.mark.parametrize("kind", FAULTS)
 def test_after_a_fault_at_any_step_both_samplers_give_what_they_gave(kind, method):
-    energy, (fault, error, message) = kit.style(), FAULTS[kind]
+    energy, (fault, error, message) = kit.make("Keep", energy=kit.make("Text")), FAULTS[kind]
 
     def results():
         latent = stock(steps=3)

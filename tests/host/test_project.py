@@ -102,4 +102,6 @@ def test_importing_the_pack_imports_no_heavy_library():
             for statement in ast.parse(file.read_text("utf-8")).body
             if isinstance(statement, ast.Import | ast.ImportFrom)
         ]
-        assert not heavy & {(getattr(s, "module", None) or s.names[0].name).split(".")[0] for s in at_top if not getattr(s, "level", 0)}, file
+        assert not heavy & {
+            (getattr(s, "module", None) or s.names[0].name).split(".")[0] for s in at_top if not getattr(s, "level", 0)
+        }, file

@@ -256,7 +256,7 @@ def test_the_travel_window_moves_the_steps_that_are_repeated():
 
 
 def test_each_text_and_each_degradation_is_served_best_by_its_own_energy():
-    texts = [call("FIGD_TextEnergy", network=kit.network("clip"), text=text)[0] for text in ("a rose", "a man")]
+    texts = [kit.make("Text", text=text) for text in ("a rose", "a man")]
     restorations = [
         call("FIGD_RestoreEnergy", image=kit.picture(), degradation=kind, amount=16.0)[0] for kind in ("downscale", "grayscale")
     ]

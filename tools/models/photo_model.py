@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from comfy import latent_formats, model_base, model_management, supported_models_base
 from comfy.model_patcher import ModelPatcher
+from comfy.ops import manual_cast as ops
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor, nn
 
@@ -23,7 +24,7 @@ SD_VAE_REVISION = "31f26fdeee1355a5c34592e401dd41e45d25a493"
 
 
 def conv(source: int = WIDTH, target: int = WIDTH, stride: int = 1, bias: bool = True) -> nn.Conv2d:
-    return nn.Conv2d(source, target, 3, stride, 1, bias=bias)
+    return ops.Conv2d(source, target, 3, stride, 1, bias=bias)
 
 
 class Block(nn.Module):
@@ -33,7 +34,7 @@ class Block(nn.Module):
         super().__init__()
         self.conv = nn.Sequential(conv(), nn.ReLU(), conv(), nn.ReLU(), conv())
         wide = 4 * WIDTH
-        branch = nn.Conv2d(WIDTH, wide, 1, bias=False), nn.GroupNorm(4, wide), nn.ReLU(), nn.Conv2d(wide, WIDTH, 1, bias=False)
+        branch = ops.Conv2d(WIDTH, wide, 1, bias=False), ops.GroupNorm(4, wide), nn.ReLU(), ops.Conv2d(wide, WIDTH, 1, bias=False)
         self.pool = nn.Sequential(*branch) if pooled else None
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Palette: the term that joins the distance to a few colours to the painters that apply them."""
 
+import math
 from functools import partial
 
 import torch
@@ -7,10 +8,9 @@ from torch import Tensor
 
 from ..imaging.color import to_lab
 from ..imaging.faces.finding import Detector, face_boxes
-from ..imaging.filters import weighted_mean
 from ..imaging.palettes.transport import COLOR_SAMPLES
 from ..imaging.resample import resize, scaled
-from ..paint.assignment import Palette, saturation
+from ..paint.assignment import SHOWN, Palette, saturation
 from ..paint.grade import flatten, grade
 from ..paint.painter import Monitor, Painter
 from .colors import COLOR_TUNING, color_distance
@@ -24,15 +24,21 @@ HINT_PLACE, HINT_AMOUNT = 0.2, 0.3
 
 
 def _distance_to_nearest(palette: Palette, look: str, canvas: Canvas) -> Loss:
-    """The mean squared distance, in CIELAB / 100, to the nearest tint or shade of a colour; or to its lightness alone."""
+    """A two-way Chamfer distance, squared, in CIELAB / 100.
+
+    From each pixel to the nearest tint or shade of a colour, and from each colour to the SHOWN share of pixels nearest it.
+    Without the second, a grey picture would be near most palettes.
+    """
     size = scaled(canvas.size, COLOR_SAMPLES / max(float(canvas.mask.mean()), 1 / 16))
-    weights, colors = resize(canvas.mask, size), palette.lab.to(canvas.device)[..., None, None]
+    weights, colors = resize(canvas.mask, size).flatten(), palette.lab.to(canvas.device)[..., None]
+    inside = (weights >= weights.max() / 2).nonzero()[:, 0]
+    seen = slice(0, 1) if look == "lightness only" else slice(1, 3)
 
     def loss(view: View) -> Tensor:
-        lightness, chroma = to_lab(resize(view.image, size))[:, None].split([1, 2], 2)
-        shades = saturation(lightness, colors[:, :1]) * colors[:, 1:]
-        apart = lightness - colors[:, :1] if look == "lightness only" else chroma - shades
-        return weighted_mean((apart / 100).square().sum(2).amin(1, keepdim=True), weights)
+        lab = to_lab(resize(view.image, size)).flatten(2).index_select(2, inside)[:, None]
+        shades = colors if look == "lightness only" else colors * saturation(lab[:, :, :1], colors[:, :1])
+        to_shades, to_colors = (((lab - each)[:, :, seen] / 100).square().sum(2) for each in (shades, colors))
+        return to_shades.amin(1).mean(1) + to_colors.topk(math.ceil(SHOWN * len(inside)), largest=False).values.mean((1, 2))
 
     return loss
 

@@ -31,7 +31,7 @@ class Painting(NamedTuple):
 
 # A run's budget. The repaints are keyed by their place in the window. Colours that come early and in full cost the subject.
 REPAINTS = {0.4: Painting(7, 0.2, 0.5), 0.7: Painting(9, 0.2, 0.5)}
-FINISH = Painting(23, 0.95, 1.0)
+FINISH = Painting(20, 0.95, 1.0)
 WITHOUT_MODEL = Painting(40, 1.0, 1.0)
 LEAST_PIXELS, LEAST_CONTRAST = 32 * 32, 0.01
 
@@ -89,7 +89,7 @@ def style(
 
     repaints = [Repaint(place, partial(painter, painting)) for place, painting in REPAINTS.items()]
     if finish:
-        repaints.append(Repaint(1.0, partial(painter, FINISH), finish))
+        repaints.append(Repaint(1.0, partial(painter, FINISH), finish, refined=True))
     models = (texture, network) if detector is None else (texture, network, detector)
     # A convolutional network has no patch grid to average out.
     draws = 1 if network.any_size else strokes.REFERENCE_DRAWS

@@ -28,7 +28,7 @@ FACE_FREEDOM, FACE_RELIGHTING = 0.35, 0.6
 FULL_SPREAD = 0.04
 # What is wider than this share of the side is the picture's light, and what is finer is a stroke.
 BROAD = 1 / 32
-OUT_OF_GAMUT = 10.0  # the weight of the squared excess over 0..1, which would be clipped away
+OUT_OF_GAMUT = 30.0  # the weight of the squared excess over 0..1, which would be clipped away
 
 StrokeLoss = Callable[[Tensor, int, float], Callable[[Tensor], Tensor]]
 """From a mask (1, 1, h, w), a scale and the weight of the subject, to the loss of pictures that have the mask's size."""

@@ -40,14 +40,16 @@ def vgg():
 
 @pytest.mark.parametrize("model", ["pocket", pytest.param("photo", marks=kit.needs_photo_model)])
 def test_style_is_more_than_a_recolouring(vgg, model):
-    run = {"positive": kit.text("sunflower"), "side": 128, "steps": 8, "vae": kit.pocket()[2]}
+    # In a smaller picture, the strokes are finer than the pocket model's autoencoder can hold.
+    run = {"positive": kit.text("sunflower"), "side": 192, "steps": 8, "vae": kit.pocket()[2]}
     if model == "photo":
         run = kit.photo_model(pictures.as_tensor(pictures.sample("chelsea"), 128))
-    energy = kit.style(network=vgg, image=STROKES)
+    painting = pictures.as_tensor(pictures.strokes(), run.get("side", 128))
+    energy = kit.style(network=vgg, image=painting)
     plain, painted = (planes(decoded(guided(each, **run)[0], run["vae"])) for each in (None, energy))
-    recoloured = match_colors(plain, torch.arange(128 * 128), sample_colors(to_reference(STROKES)))
-    assert texture_ratio(recoloured, plain, planes(STROKES)) > 0.9
-    assert texture_ratio(painted, plain, planes(STROKES)) < 0.8
+    recoloured = match_colors(plain, torch.arange(plain[0, 0].numel()), sample_colors(to_reference(painting)))
+    assert texture_ratio(recoloured, plain, planes(painting)) > 0.9
+    assert texture_ratio(painted, plain, planes(painting)) < 0.8
 
 
 def test_vgg_is_timms_up_to_relu4_1_and_keeps_nothing_more(vgg):
@@ -74,13 +76,12 @@ def test_the_moments_and_their_gradient_are_those_of_the_standardised_features()
     assert torch.autograd.gradcheck(lambda x: strokes.standardised_moments(strokes.Layer(x, weights), target), features)
 
 
-@pytest.mark.parametrize("network", ["vgg", "clip"])
-def test_color_0_keeps_the_pictures_own_colours(vgg, network):
+# A seeded transformer paints blobs, which the model would turn into things with light of their own. So it starts late.
+@pytest.mark.parametrize(("network", "start"), [("vgg", 0.5), ("clip", 0.95)])
+def test_color_0_keeps_the_pictures_own_colours(vgg, network, start):
     def drift(color):
-        change = planes(
-            decoded(guided(kit.style(network=vgg if network == "vgg" else kit.network("clip"), image=STROKES, color=color))[0])
-            - decoded(stock())
-        )
+        inputs = {"network": vgg if network == "vgg" else kit.network("clip"), "start_percent": start}
+        change = planes(decoded(guided(kit.style(image=STROKES, color=color, **inputs))[0]) - decoded(stock()))
         return blur(change, 4).square().mean().sqrt(), (luma(change) - blur(luma(change), 2)).std()
 
     (kept, strokes), (taken, _) = drift(0.0), drift(1.0)

@@ -71,7 +71,7 @@ def _target(features: Tensor) -> Target:
     scale = (features.var(0) + 0.05 * features.var(0).mean() + 1e-12).rsqrt()
     mean = (features * scale).mean(0)
     features = features * scale - mean
-    candidates = features[sample_places(features.new_ones(len(features)), CANDIDATES)]
+    candidates = features[sample_places(torch.ones(len(features)), CANDIDATES)]
     return Target(scale, mean, features.T @ features / len(features), F.normalize(candidates, dim=1))
 
 

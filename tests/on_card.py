@@ -67,6 +67,8 @@ def jobs():
     spot[:, 8:20, 8:20] = 1
     return {
         **{kind: partial(guided, partial(kit.make, kind)) for kind in kit.ENERGIES},
+        # At full weight it overshoots on so small a picture, and rounding then decides what it draws.
+        "Sketch": partial(guided, partial(kit.make, "Sketch", weight=0.2)),
         **({"Face": face} if (kit.DATA / "faces").exists() else {}),
         "flat": partial(guided, partial(kit.make, "Palette", look="flat")),
         "VGG in a small mask": partial(guided, lambda: kit.style(network=kit.vgg(), mask=spot, weight=0.5)),

@@ -32,6 +32,7 @@ def test_a_step_waits_only_for_its_sigma_its_figures_and_its_painter(results):
     """The first two are copied in the background on CUDA. A descent's updates wait for nothing."""
     added = {kind: counts.tolist() for kind, counts in results["waits"].items()}
     assert max(added["Text"]) <= 3
-    assert max(added["Style"]) <= 5
+    # The first repaint also samples the reference, once for each layer of each draw.
+    assert sorted(added["Style"])[-2] <= 5 and max(added["Style"]) <= 6 + 4 * 4
     assert sorted(added["Palette"])[-2] <= 1 and max(added["Palette"]) <= 5
     assert added["Palette"][-1] == 0

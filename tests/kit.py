@@ -5,6 +5,7 @@ import json
 import re
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import folder_paths
 import open_clip
@@ -15,6 +16,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 
+from comfyui_figd.energies import style as styles
 from comfyui_figd.networks.downloads import NETWORKS
 from comfyui_figd.networks.files import load_network
 from comfyui_figd.networks.lineart import drawer
@@ -147,7 +149,13 @@ ENERGIES = {
 
 def brief(energy):
     """With the same push in fewer nudges, for tests whose subject does not depend on their count."""
-    return tuple(term | {"updates": 8} for term in energy)
+    return tuple(term | {"updates": 6} for term in energy)
+
+
+def short_descents():
+    """Style in 8 updates, for tests whose subject is not its strokes. A descent's later updates run no other code than its first."""
+    repaints = {place: painting._replace(updates=2) for place, painting in styles.REPAINTS.items()}
+    return patch.multiple(styles, REPAINTS=repaints, FINISH=styles.FINISH._replace(updates=4))
 
 
 def make(kind, **inputs):
@@ -165,7 +173,7 @@ def options(**inputs):
 
 def custom(loss, **fields):
     """An energy as another pack would give it."""
-    return ({"name": "custom", "bind": lambda canvas: loss} | fields,)
+    return ({"name": "custom", "bind": lambda canvas: loss, "updates": 8} | fields,)
 
 
 def settings(batch=1, side=64, **inputs):

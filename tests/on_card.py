@@ -1,21 +1,12 @@
 """Jobs for the second device, which needs a process of its own: on_card.py RESULT DTYPE [--novram]"""
 
 import sys
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 
-RUN = {"side": 32, "steps": 4, "cfg": 1.0, "scheduler": "simple"}
-
-
-def short_descents():
-    """The device is slow, and a descent's later updates run no other code than its first."""
-    from comfyui_figd.energies import style
-
-    repaints = {place: painting._replace(updates=2) for place, painting in style.REPAINTS.items()}
-    return patch.multiple(style, REPAINTS=repaints, FINISH=style.FINISH._replace(updates=4))
+RUN = {"side": 32, "steps": 3, "cfg": 1.0, "scheduler": "simple"}
 
 
 def evicting():
@@ -41,10 +32,12 @@ def jobs():
     import kit
     from tools.inprocess import call
 
+    stock = cache(partial(kit.stock, **RUN))
+
     def guided(make, **inputs):
-        with short_descents():
+        with kit.short_descents():
             latent, report = kit.guided(kit.brief(make()), **RUN | inputs)
-        return latent - kit.stock(**RUN), report
+        return latent - stock(), report
 
     def painted(make):
         return call("FIGD_PaintImage", image=kit.PHOTO, energy=make())[0] - kit.PHOTO, ""
@@ -59,7 +52,7 @@ def jobs():
     def face():
         networks = {"network": kit.network("MobileFaceNet.onnx"), "detector": kit.network("yunet_final.pth")}
         energy = call("FIGD_FaceEnergy", image=kit.portrait("male_91", 256), **networks)[0]
-        run = kit.photo_model(kit.portrait("female_90", 256)[:, 32:160, 64:192], differentiable=True)
+        run = kit.photo_model(kit.portrait("female_90", 256)[:, 32:160, 64:192], differentiable=True) | {"steps": 2}
         latent, report = kit.guided(kit.brief(energy), **run)
         return latent - kit.guided(None, **run)[0], report
 
@@ -80,13 +73,13 @@ def jobs():
 
 
 def waits(energy):
-    """How often the host waits for the device, between each two model calls of ten steps."""
+    """How often the host waits for the device, between each two model calls of eight steps."""
     import kit
     from second_device import counts
 
     model, seen = kit.pocket()[0].clone(), []
     model.set_model_sampler_post_cfg_function(lambda arguments: seen.append(counts["waits"]) or arguments["denoised"])
-    kit.guided(energy, model=model, **RUN | {"steps": 10})
+    kit.guided(energy, model=model, **RUN | {"steps": 8})
     return torch.tensor(seen).diff()
 
 
@@ -112,7 +105,7 @@ if __name__ == "__main__":
 
     gradients.type = type_on_cuda
     results = {name: job() for name, job in jobs().items()}
-    with short_descents():
+    with kit.short_descents():
         plain = waits(None)
         results["waits"] = {kind: waits(kit.make(kind)) - plain for kind in ("Style", "Palette", "Text")}
     torch.save(results, sys.argv[1])

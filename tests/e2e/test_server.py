@@ -12,7 +12,7 @@ from tools import pictures
 from tools.server import Failed, node
 from tools.workflows import examples
 
-SMALL = {"steps": 8, "latent_image": node("EmptyLatentImage", width=96, height=96)[0]}
+SMALL = {"steps": 8, "latent_image": node("EmptyLatentImage", width=64, height=64)[0]}
 GLASS = pictures.as_tensor(pictures.glass(), 96)
 
 

@@ -54,7 +54,7 @@ def test_each_mask_picks_its_own_person():
 
 
 def test_similarity_rises_and_steps_without_a_face_are_counted():
-    energy = face(portrait("female_90"))[0]
+    energy = kit.brief(face(portrait("female_90"))[0])
     report = kit.guided(energy, positive=kit.text("woman portrait"), side=192, steps=10)[1]
     before, after = map(float, re.search(r"face \(1 - similarity\): (\S+) -> (\S+)", report).groups())
     assert after < before - 0.15
@@ -176,7 +176,7 @@ def test_a_mask_picks_the_face_that_is_grafted():
 @kit.needs_photo_model
 def test_a_cat_is_left_alone_and_the_report_says_so():
     cat = pictures.as_tensor(pictures.sample("chelsea"), 128)
-    made, report = on_photo(cat, face(portrait("female_90"))[0], steps=2)
+    made, report = on_photo(cat, kit.brief(face(portrait("female_90"))[0]), steps=2)
     torch.testing.assert_close(made, on_photo(cat, None, steps=2)[0])
     assert re.search(r"no face found in (\d+) of \1 updates", report)
 

@@ -16,6 +16,8 @@ from tools.inprocess import call
 from tools.layout import DATA
 from tools.models import seeded
 
+pytestmark = pytest.mark.usefixtures("short_descents")
+
 TINY = {"sd15": "taesd", "sdxl": "taesdxl", "sd3": "taesd3", "flux": "taef1", "zimage": "taef1", "flux2": "taef2"}
 TINY |= {"wan": "taew2_1", "qwen": "taew2_1", "qwen21": "taeqi2_1"}
 
@@ -93,7 +95,7 @@ def every_energy():
         kinds["Face"] = networks | {"image": kit.portrait("female_90")}
     for kind, own in kinds.items():
         energy = call(f"FIGD_{kind}Energy", energy=energy, mask=kit.left_half(), start_percent=0.0, end_percent=1.0, **own)[0]
-    return energy
+    return kit.brief(energy)
 
 
 @pytest.mark.parametrize("name", ["flux2", "qwen", "qwen21", "zimage", "pixel"])

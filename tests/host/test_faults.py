@@ -13,6 +13,8 @@ from comfyui_figd.host.sampling import guiding
 from kit import custom, guided, options, palette, stock
 from tools.inprocess import call
 
+pytestmark = pytest.mark.usefixtures("short_descents")
+
 
 def brightness(view):
     return (view.image - 0.9).square().mean((1, 2, 3))

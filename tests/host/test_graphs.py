@@ -17,6 +17,8 @@ from tools import pictures
 from tools.inprocess import call
 from tools.models.pocket_flow import as_flow
 
+pytestmark = pytest.mark.usefixtures("short_descents")
+
 SMALL, SMALL_PHOTO = {"side": 32}, PHOTO[:, ::2, ::2]
 every_energy = pytest.mark.parametrize("kind", ENERGIES)
 

@@ -15,6 +15,8 @@ from kit import energy_of, guided, palette, picture
 from tools import pictures
 from tools.inprocess import call
 
+pytestmark = pytest.mark.usefixtures("short_descents")
+
 NODES = {
     "Style": lambda: {"network": kit.network("vit")},
     "Image": lambda: {"network": kit.network("vit")},

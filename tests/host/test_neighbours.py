@@ -7,6 +7,8 @@ import kit
 from kit import decoded, energy_of, gain, guided, palette, patched, stock
 from tools.inprocess import call
 
+pytestmark = pytest.mark.usefixtures("short_descents")
+
 PATCHES = {
     "FreeU_V2": {"b1": 1.1, "b2": 1.1},
     "PerturbedAttentionGuidance": {"scale": 1.0},

@@ -20,6 +20,8 @@ from kit import fresh_network as load
 from tools.inprocess import call
 from tools.models import seeded
 
+pytestmark = pytest.mark.usefixtures("short_descents")
+
 IMAGE = kit.picture(count=2).movedim(-1, 1)
 
 

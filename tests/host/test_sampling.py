@@ -12,6 +12,8 @@ from kit import decoded, energy_of, gain, guided, options, palette, patched, sto
 from tools.inprocess import call
 from tools.models.pocket_flow import as_flow
 
+pytestmark = pytest.mark.usefixtures("short_descents")
+
 
 @pytest.mark.parametrize("idle", [{"strength": 0.0}, {"weight": 0.0}])
 def test_strength_or_weight_zero_is_the_stock_sampler_and_loads_nothing(idle):

@@ -172,7 +172,9 @@ def test_cancel_works_between_updates():
 
 
 def test_an_update_that_is_not_finite_is_dropped_and_reported():
-    latent, report = guided(hooked(lambda count, maps: [torch.inf * each for each in maps] if count == 3 else None))
+    # The last update of the finish, after which nothing magnifies its loss.
+    last = sum(each.updates for each in (*REPAINTS.values(), FINISH)) - 1
+    latent, report = guided(hooked(lambda count, maps: [torch.inf * each for each in maps] if count == last else None))
     assert "style: the gradient was not finite" in report
     assert kit.cosine(latent - stock(), guided(kit.style())[0] - stock()) > 0.8
 

@@ -23,6 +23,8 @@ from tools.inprocess import call
 from tools.layout import DATA
 from tools.models import seeded
 
+pytestmark = pytest.mark.usefixtures("short_descents")
+
 needs_taef2 = pytest.mark.skipif(not (DATA / "taef2").exists(), reason="needs the taef2 weights under FIGD_DATA")
 POCKET = kit.BASE / "models" / "vae_approx" / "taepocket_decoder.safetensors"
 

@@ -54,7 +54,7 @@ def test_each_mask_picks_its_own_person():
 
 
 def test_similarity_rises_and_steps_without_a_face_are_counted():
-    energy = kit.brief(face(portrait("female_90"))[0])
+    energy = face(portrait("female_90"))[0]
     report = kit.guided(energy, positive=kit.text("woman portrait"), side=192, steps=10)[1]
     before, after = map(float, re.search(r"face \(1 - similarity\): (\S+) -> (\S+)", report).groups())
     assert after < before - 0.15

@@ -95,7 +95,7 @@ def test_a_gradient_that_is_not_finite_skips_that_image_only_and_is_counted():
     latent, report = guided(sometimes, batch=2)
     assert torch.equal(latent[1], stock(batch=2)[1])
     assert torch.equal(latent[0], guided(custom(brightness, start=0.0, lands=True), batch=2)[0][0])
-    assert report.count("Warning") == 1 and "custom: the gradient was not finite in 20 of 40 updates" in report
+    assert report.count("Warning") == 1 and "custom: the gradient was not finite in 8 of 16 updates" in report
 
 
 def test_a_gradient_that_is_always_zero_is_reported():

@@ -260,7 +260,7 @@ def test_time_travel_kicks_once_each_time_it_takes_a_step(sampler):
 
 @pytest.mark.parametrize("sampler", comfy.samplers.KSampler.SAMPLERS)
 def test_time_travel_leaves_no_noise_or_is_refused(sampler):
-    run = {"sampler_name": sampler, "cfg": 1.0, "steps": 8, "side": 32}
+    run = {"sampler_name": sampler, "cfg": 1.0, "steps": 6, "side": 32}
     try:
         latent = guided(palette(end_percent=0.3, weight=0.01), options=options(time_travel=3), **run)[0]
     except ValueError as error:

@@ -48,7 +48,7 @@ def test_odd_references_guide_without_a_warning(kind, odd):
             make(kind, image=ODD[odd])
         return
     latent, report = guided(
-        make(kind, image=ODD[odd], start_percent=0.0), steps=3, latent_image={"samples": torch.zeros(1, 4, 5, 9)}
+        make(kind, image=ODD[odd], start_percent=0.0), steps=3, latent_image={"samples": torch.zeros(1, 4, 3, 5)}
     )
     assert latent.isfinite().all()
     # A seeded network's energy may well rise in three steps, which says nothing of the reference.

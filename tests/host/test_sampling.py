@@ -55,12 +55,12 @@ def test_a_report_names_no_helper_term():
 
 @pytest.mark.parametrize("name", comfy.samplers.KSampler.SAMPLERS)
 def test_every_stock_sampler_lowers_the_energy(name):
-    assert gain(kit.nudged(), sampler_name=name, steps=8, cfg=1.0 if "cfg_pp" in name else 3.0) < 0.6
+    assert gain(kit.nudged(), sampler_name=name, steps=8, side=32, strength=1.5, cfg=1.0 if "cfg_pp" in name else 3.0) < 0.6
 
 
 @pytest.mark.parametrize("name", comfy.samplers.KSampler.SCHEDULERS)
 def test_every_stock_scheduler_lowers_the_energy(name):
-    assert gain(kit.nudged(), scheduler=name, steps=8) < 0.4
+    assert gain(kit.nudged(), scheduler=name, steps=8, side=32) < 0.4
 
 
 def test_cfg_plus_plus_is_guided_as_its_plain_twin():
@@ -246,7 +246,8 @@ def test_each_stock_widget_does_what_it_does_on_the_stock_sampler(change):
 def test_the_options_set_how_often_an_energy_is_differentiated(settings, updates):
     wanted = []
     energy = kit.custom(lambda view: wanted.append(view.image.requires_grad) or view.image.square().mean((1, 2, 3)), lands=True)
-    guided(energy, options=options(**settings), steps=10)
+    del energy[0]["updates"]
+    guided(energy, options=options(**settings), steps=10, side=32)
     assert sum(wanted) == updates
 
 

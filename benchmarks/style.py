@@ -73,8 +73,8 @@ def _compare(studio: Studio, name: str, cases: Sequence[tuple[Subject, Tensor]],
 
 
 def photo(studio: Studio) -> None:
-    full = studio.call("FIGD_Options", decoder="full")[0]
-    _compare(studio, "photo", _cases(studio, "photo"), {"Style": _sampled(options=full), "Paint Image": _painted})
+
+    _compare(studio, "photo", _cases(studio, "photo"), {"Style": _sampled(), "Paint Image": _painted})
 
 
 def pocket(studio: Studio) -> None:

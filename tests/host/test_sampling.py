@@ -55,7 +55,7 @@ def test_a_report_names_no_helper_term():
 
 @pytest.mark.parametrize("name", comfy.samplers.KSampler.SAMPLERS)
 def test_every_stock_sampler_lowers_the_energy(name):
-    assert gain(kit.nudged(), sampler_name=name, steps=8, side=32, strength=1.5, cfg=1.0 if "cfg_pp" in name else 3.0) < 0.6
+    assert gain(kit.nudged(), sampler_name=name, steps=8, cfg=1.0 if "cfg_pp" in name else 3.0) < 0.6
 
 
 @pytest.mark.parametrize("name", comfy.samplers.KSampler.SCHEDULERS)

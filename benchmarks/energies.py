@@ -23,7 +23,7 @@ SCENES = {"female": (("female_90", 384), ("female_92", 512)), "male": (("male_90
 
 def _made(studio: Studio, task: str, case: Case, steps: int) -> Tensor:
     if steps == rivals.STEPS["figd"]:
-        return rivals.made(studio, task, case, "figd", 1.0)
+        return rivals.made(studio, task, case, "figd", 1.0)[0]
     return studio.saved(partial(studio.pictures, case.prompts, case.energy(), case.seed, steps=steps), task, case.name, steps)
 
 

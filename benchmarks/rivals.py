@@ -3,9 +3,8 @@
 Every method tries the same strengths on the tuning cases. The one with the best sum of score and quality runs on the held-out cases.
 """
 
-import time
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -19,7 +18,8 @@ from .studio import Studio, main, planes, table
 from .tasks import TASKS, Case
 from .timing.bench import seconds
 
-STEPS = {"figd": 20, "figd_paper": 50, "freedom": 100, "mpgd": 100, "lgd_mc": 100}
+# The paper runs each at 50 steps and at 100. FreeDoM keeps its published 100, as times are set against it.
+STEPS = {"figd": 20, "figd_paper": 50, "freedom": 100, "mpgd": 50, "lgd_mc": 50}
 STRENGTHS = (0.3, 1.0, 3.0)
 
 
@@ -32,14 +32,22 @@ def _run(studio: Studio, task: str, case: Case, method: str, strength: float) ->
     return studio.pictures(case.prompts, case.published_energy(), case.seed, options=options, **inputs)
 
 
-def made(studio: Studio, task: str, case: Case, method: str, strength: float) -> Tensor:
-    return studio.saved(partial(_run, studio, task, case, method, strength), task, case.name, method, strength)
+def made(studio: Studio, task: str, case: Case, method: str, strength: float) -> tuple[Tensor, Tensor]:
+    """The pictures, and the seconds for each."""
+
+    @cache
+    def timed() -> tuple[Tensor, Tensor]:
+        results: list[Tensor] = []
+        took = seconds(lambda: results.append(_run(studio, task, case, method, strength)))
+        return results[0], torch.tensor(took / len(case.prompts))
+
+    identity = task, case.name, case.prompts, method, STEPS[method], strength
+    return studio.saved(lambda: timed()[0], *identity), studio.saved(lambda: timed()[1], *identity, "seconds")
 
 
-def timed(studio: Studio, task: str, case: Case, method: str) -> Tensor:
-    """The wall seconds of one picture."""
-    one = partial(_run, studio, task, case._replace(prompts=case.prompts[:1]), method, 1.0)
-    return studio.saved(lambda: torch.tensor(seconds(one, time.perf_counter)), task, method, "seconds")
+def _first(cases: Sequence[Case], count: int) -> list[Case]:
+    """With about `count` pictures in all, spread over the cases."""
+    return [case._replace(prompts=case.prompts[: max(1, count // len(cases))]) for case in cases[:count]]
 
 
 def _judged(studio: Studio, cases: Sequence[Case], batches: Sequence[Tensor]) -> Tensor:
@@ -49,16 +57,20 @@ def _judged(studio: Studio, cases: Sequence[Case], batches: Sequence[Tensor]) ->
 
 
 def compare(task: str, studio: Studio) -> None:
-    tuning, held_out = TASKS[task](studio, False), TASKS[task](studio, True)
+    tuning = _first(TASKS[task](studio, False), studio.arguments.tuning)
+    held_out = _first(TASKS[task](studio, True), studio.arguments.held_out)
     shown = {"unguided": [studio.plain(case.prompts, case.seed) for case in held_out]}
     rows: list[list[Any]] = [["unguided", "", *_judged(studio, held_out, shown["unguided"]).mean(1), "", ""]]
     for method, steps in STEPS.items():
-        tried = {s: _judged(studio, tuning, [made(studio, task, case, method, s) for case in tuning]).sum() for s in STRENGTHS}
-        strength = max(tried, key=lambda s: float(tried[s]))
-        shown[method] = [made(studio, task, case, method, strength) for case in held_out]
-        figures = _judged(studio, held_out, shown[method])
+        tried = {s: _judged(studio, tuning, [made(studio, task, case, method, s)[0] for case in tuning]) for s in STRENGTHS}
+        print(
+            method, "score and quality by strength:", {s: each.mean(1).numpy().round(2) for s, each in tried.items()}, flush=True
+        )
+        strength = max(tried, key=lambda s: float(tried[s].sum()))
+        batches, times = zip(*(made(studio, task, case, method, strength) for case in held_out), strict=True)
+        shown[method], figures = list(batches), _judged(studio, held_out, batches)
         error = figures[0].std() / figures.shape[1] ** 0.5
-        rows.append([f"{method}, {steps} steps", strength, *figures.mean(1), error, timed(studio, task, tuning[0], method)])
+        rows.append([f"{method}, {steps} steps", strength, *figures.mean(1), error, torch.stack(times).mean()])
     table([task, "Strength", "Score", "Quality", "Standard error of the score", "Seconds"], rows)
     pictures.sheet(list(shown), list(zip(*map(torch.cat, shown.values()), strict=True)), studio.out / f"rivals-{task}.jpg")
 
@@ -67,5 +79,7 @@ if __name__ == "__main__":
     main(
         __doc__,
         {task: partial(compare, task) for task in ("face", "sketch", "text", "style")},
+        tuning={"type": int, "default": 4, "help": "pictures for each strength"},
+        held_out={"type": int, "default": 8, "help": "pictures for the table"},
         styles=comparison.OPTIONS["styles"],
     )

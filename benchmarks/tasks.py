@@ -103,7 +103,7 @@ def style(studio: Studio, held_out: bool) -> list[Case]:
             return torch.tensor([1 - texture_ratio(*pair, planes(painting)) for pair in pairs])
 
         ours = partial(_energy, studio, "Style", {"network": "vgg16.safetensors"}, image=painting)
-        theirs = partial(published.gram_energy, studio.network(CLIP), painting)
+        theirs = partial(published.gram_energy, studio.network(CLIP), painting, lean=True)
         prompts = ("sunflower", "woman portrait", "daisy", "man portrait")[: 4 if held_out else 2]
         return Case(f"style {seed}", prompts, seed, painting, ours, theirs, gain)
 

@@ -17,7 +17,7 @@ from .term import Term, Tuning, Window
 SHIFT, ZOOM = 0.01, 0.3
 # Each update runs the whole network. With half as many, one picture in four misses its subject.
 UPDATES = 30
-TEXT_WINDOW = Window(start=0.15, end=1.0)
+TEXT_WINDOW = Window(start=0.0, end=1.0)
 IMAGE_WINDOW = Window(start=0.0, end=1.0)
 
 
@@ -48,8 +48,8 @@ def _toward(
 
 def text_distance(network: ImageNetwork, embedding: Tensor) -> Term:
     """`embedding` (D,) is the text's, from the tower that was trained with `network`."""
-    # With no colour term beside it, the broad part of the gradient would burn the colours.
-    tuning = Tuning(step=0.5, reach=30, detail=0.6, updates=UPDATES)
+    # With no colour term beside it, all of the gradient's broad part would burn the colours. With little, the subject is small.
+    tuning = Tuning(step=0.5, reach=30, detail=0.25, updates=UPDATES)
     return _toward("text", network, lambda device: embedding.to(device), TEXT_WINDOW, tuning)
 
 

@@ -63,9 +63,9 @@ def jobs():
         # At full weight it overshoots on so small a picture, and rounding then decides what it draws.
         "Sketch": partial(guided, partial(kit.make, "Sketch", weight=0.2)),
         **({"Face": face} if (kit.DATA / "faces").exists() else {}),
-        # On so small a picture, free colours would be near a tie.
-        "Palette": partial(guided, partial(kit.palette, look="natural")),
-        "flat": partial(guided, kit.palette),
+        # So small a picture holds no things, and rounding would decide among colours. "Paint Image" has several.
+        "Palette": partial(guided, partial(kit.palette, "teal", "natural", skin="recolour")),
+        "flat": partial(guided, partial(kit.palette, "teal")),
         "VGG in a small mask": partial(guided, lambda: kit.style(network=kit.vgg(), mask=spot, weight=0.5)),
         "evicted": lambda: guided(lambda: kit.make("Style", energy=kit.make("Text")), model=evicting()),
         "evicted, through the VAE": lambda: guided(kit.nudged, model=evicting(), options=kit.options(decoder="full")),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-RUN = {"side": 32, "steps": 3, "cfg": 1.0, "scheduler": "simple"}
+RUN = {"side": 32, "steps": 2, "cfg": 1.0, "scheduler": "simple"}
 
 
 def evicting():
@@ -107,7 +107,8 @@ if __name__ == "__main__":
 
     gradients.type = type_on_cuda
     results = {name: job() for name, job in jobs().items()}
-    with kit.short_descents():
-        plain = waits(None)
-        results["waits"] = {kind: waits(kit.make(kind)) - plain for kind in ("Style", "Palette", "Text")}
+    if "--novram" not in sys.argv:
+        with kit.short_descents():
+            plain = waits(None)
+            results["waits"] = {kind: waits(kit.make(kind)) - plain for kind in ("Style", "Palette", "Text")}
     torch.save(results, sys.argv[1])

@@ -71,7 +71,8 @@ def set_up() -> None:
     if not installed.exists() or installed.read_text("utf-8") != wanted:
         print("Installing packages into .dev/venv. The first time, this takes a few minutes.", flush=True)
         pending.write_text(wanted, "utf-8")
-        python("-m", "pip", "install", "--quiet", "-r", pending)
+        # Few of the modules are ever imported, and compiling them all takes a minute.
+        python("-m", "pip", "install", "--quiet", "--no-compile", "-r", pending)
         pending.replace(installed)
 
 

@@ -74,7 +74,7 @@ def small(prompt):
     sizes = {"steps": 3, "megapixels": 0.01}
     for entry in prompt.values():
         sized = "Latent" in entry["class_type"] or entry["class_type"] == "ImageScale"
-        smaller = sizes | ({"width": 64, "height": 64} if sized else {})
+        smaller = sizes | ({"width": 32, "height": 32} if sized else {})
         entry["inputs"] = {
             k: smaller.get(k, STAND_INS.get(current_name(v), v) if isinstance(v, str) else v) for k, v in entry["inputs"].items()
         }

@@ -86,7 +86,8 @@ def test(arguments: list[str]) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     # Otherwise glibc hands each large tensor's memory back to the system, and pays page faults for the next.
     os.environ |= {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
-    python("-m", "pytest", "--numprocesses=auto", "--maxprocesses=2", "--dist=loadfile", *arguments)
+    # A third process keeps two cores busy while a test waits for the browser. In the files' own order, the quick ones come last.
+    python("-m", "pytest", "--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder", *arguments)
 
 
 def main() -> None:

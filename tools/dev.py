@@ -86,8 +86,7 @@ def test(arguments: list[str]) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     # Otherwise glibc hands each large tensor's memory back to the system, and pays page faults for the next.
     os.environ |= {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
-    # A third process keeps two cores busy while a test waits for the browser. In the files' own order, the quick ones come last.
-    python("-m", "pytest", "--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder", *arguments)
+    python("-m", "pytest", "--numprocesses=auto", "--maxprocesses=2", "--dist=loadfile", *arguments)
 
 
 def main() -> None:
@@ -95,6 +94,9 @@ def main() -> None:
     if command not in ("demo", "serve", "test", "run"):
         sys.exit(__doc__)
     set_up()
+    # Many processes import torch, and each would compile it anew where bytecode is switched off.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(DEV / "bytecode")
     if command == "test":
         test(arguments)
     else:

@@ -126,12 +126,18 @@ def test_a_grey_style_leaves_a_grey_photograph_grey(vgg):
     assert (painted - grey).std() > 0.05 and chroma(painted).max() < 5
 
 
-def test_in_stable_diffusions_vae_a_grey_style_leaves_no_coloured_spot(vgg):
+def test_in_stable_diffusions_vae_a_grey_painting_leaves_no_coloured_spot():
+    """With no bound on what was lost, this pair gives a chroma of 36. Smaller pictures do not show the spot."""
+    from comfy.latent_formats import SD15
+
+    from comfyui_figd.host.vae.autoencoder import Autoencoder
     from tools.models.photo_model import stable_diffusions_vae
 
-    run = kit.photo_model(pictures.as_tensor(pictures.sample("chelsea"), 128), vae=stable_diffusions_vae())
-    painted = decoded(guided(kit.style(network=vgg, image=HATCHING), **run)[0], run["vae"])
-    assert blur(chroma(painted), 2).max() < 10
+    vae = Autoencoder(stable_diffusions_vae(), SD15())
+    photo, grey = (planes(pictures.as_tensor(pictures.sample(name), 256)) for name in ("chelsea", "camera"))
+    latent = vae.encode(photo)
+    painted = vae.decode(to_latent(grey, vae.decode(latent).clamp(0, 1), latent, PIXELS._replace(encode=vae.encode)))
+    assert blur(chroma(painted.movedim(1, -1)), 2).max() < 10
 
 
 def test_a_cell_that_only_one_encoding_has_is_not_subtracted_from_the_painted_picture():

@@ -127,7 +127,7 @@ def test_a_grey_style_leaves_a_grey_photograph_grey(vgg):
 
 
 def test_in_stable_diffusions_vae_a_grey_painting_leaves_no_coloured_spot():
-    """With no bound on what was lost, this pair gives a chroma of 36. Smaller pictures do not show the spot."""
+    """If `to_latent` adds the whole encoding residual, this pair's chroma is 36. Smaller pictures do not show the spot."""
     from comfy.latent_formats import SD15
 
     from comfyui_figd.host.vae.autoencoder import Autoencoder
